@@ -1,0 +1,1 @@
+"""Private. What every layer shares: dtypes and errors."""

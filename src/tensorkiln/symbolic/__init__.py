@@ -1,0 +1,34 @@
+"""Private. One integer algebra for tensor sizes and loop indices.
+
+A `Size` is a plain `int` or an `Expr`. Every expression is kept in a canonical form, so `==` asks
+whether two sizes are the same formula. Whether they have the same value is a `Condition`.
+"""
+
+from tensorkiln.symbolic.conditions import Condition, any_of, at_least, equal, provably
+from tensorkiln.symbolic.expr import Expr, Size, Symbol, broadcast, ceil_div, maximum, minimum, symbols_of
+from tensorkiln.symbolic.indexing import flatten, product, stride_along, unflatten
+from tensorkiln.symbolic.substitution import Arithmetic, compute, evaluate, substitute
+
+__all__ = [
+    "Arithmetic",
+    "Condition",
+    "Expr",
+    "Size",
+    "Symbol",
+    "any_of",
+    "at_least",
+    "broadcast",
+    "ceil_div",
+    "compute",
+    "equal",
+    "evaluate",
+    "flatten",
+    "maximum",
+    "minimum",
+    "product",
+    "provably",
+    "stride_along",
+    "substitute",
+    "symbols_of",
+    "unflatten",
+]

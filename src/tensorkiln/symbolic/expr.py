@@ -1,0 +1,383 @@
+"""Expressions in canonical form: polynomials with integer coefficients over atoms.
+
+An atom is a symbol, or a call that a polynomial can't express: `//`, `%`, `min`, `max`, `broadcast`.
+Canonical form and proofs need each other: `i % n` is `i` exactly when `0 <= i < n` can be proved.
+A quotient assumes that its divisor is positive, so `(n * m) // n` is `m`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
+
+from tensorkiln.base.errors import ShapeError
+
+if TYPE_CHECKING:
+    from tensorkiln.symbolic.conditions import Condition
+
+Size: TypeAlias = "int | Expr"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "dict[Monomial, int]"
+
+
+class Expr:
+    """A sum of terms that is not a constant. Build one with arithmetic on symbols."""
+
+    __slots__ = ("key", "symbols", "terms")
+    key: str  # spells the structure without ambiguity, so it serves equality, hashing and order
+    symbols: frozenset[Symbol]
+    terms: Terms
+
+    def __init__(self, terms: Terms) -> None:
+        spelled = sorted(("*".join(atom.key for atom in atoms), atoms) for atoms in terms)
+        self.terms = {atoms: terms[atoms] for _, atoms in spelled}
+        self.key = "+".join(f"{terms[atoms]}*{text}" for text, atoms in spelled)
+        self.symbols = frozenset().union(*(atom.symbols for atoms in terms for atom in atoms))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __add__(self, other: Size) -> Size:
+        return _add(self, other, 1) if isinstance(other, int | Expr) else NotImplemented
+
+    def __sub__(self, other: Size) -> Size:
+        return _add(self, other, -1) if isinstance(other, int | Expr) else NotImplemented
+
+    def __rsub__(self, other: int) -> Size:
+        return _add(other, self, -1) if isinstance(other, int) else NotImplemented
+
+    def __mul__(self, other: Size) -> Size:
+        return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return _multiply(self, -1)
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide(self, other)[0] if isinstance(other, int | Expr) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _divide(other, self)[0] if isinstance(other, int) else NotImplemented
+
+    def __mod__(self, other: Size) -> Size:
+        return _divide(self, other)[1] if isinstance(other, int | Expr) else NotImplemented
+
+    def __rmod__(self, other: int) -> Size:
+        return _divide(other, self)[1] if isinstance(other, int) else NotImplemented
+
+    def __ge__(self, other: Size) -> Condition:
+        return _at_least(self, other)
+
+    def __gt__(self, other: Size) -> Condition:
+        return _at_least(self - 1, other)
+
+    def __le__(self, other: Size) -> Condition:
+        return _at_least(other, self)
+
+    def __lt__(self, other: Size) -> Condition:
+        return _at_least(other, self + 1)
+
+    def __bool__(self) -> NoReturn:
+        raise ShapeError(f"the size {self} is not known until the engine runs, so Python can't branch on it")
+
+    def __repr__(self) -> str:
+        text = ""
+        for atoms, factor in sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0])):
+            bare = len(atoms) == 1 and factor == 1
+            parts = [repr(atom) if bare else _operand_text(atom) for atom in atoms]
+            parts = [str(abs(factor))] * (abs(factor) != 1 or not atoms) + parts
+            text += (" - " if factor < 0 else " + ") + "*".join(parts)
+        return text[3:] if text.startswith(" + ") else "-" + text[3:]
+
+
+class Atom(Expr):
+    __slots__ = ()
+
+
+class Symbol(Atom):
+    """An unknown that is never negative. A loop index has an `extent`, which it stays below.
+
+    A size that is read from data keeps what defines it in `source`, which the algebra ignores.
+    """
+
+    __slots__ = ("extent", "name", "source")
+
+    def __init__(self, name: str, extent: Size | None = None, source: object = None) -> None:
+        self.name, self.extent, self.source = name, extent, source
+        self.key = repr(name) if extent is None else f"{name!r}<({key_of(extent)})"
+        self.terms = {(self,): 1}
+        self.symbols = frozenset({self})
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[type[Symbol], tuple[str, Size | None]]:
+        return Symbol, (self.name, self.extent)
+
+
+class Call(Atom):
+    """A function applied to operands for which it does not simplify."""
+
+    __slots__ = ("function", "operands")
+
+    def __init__(self, function: str, *operands: Size) -> None:
+        self.function, self.operands = function, operands
+        self.key = f"{function}({','.join(map(key_of, operands))})"
+        self.terms = {(self,): 1}
+        self.symbols = frozenset().union(*map(symbols_of, operands))
+
+    def __repr__(self) -> str:
+        if self.function in ("//", "%"):
+            return f" {self.function} ".join(map(_operand_text, self.operands))
+        return f"{self.function}({', '.join(map(repr, self.operands))})"
+
+    def __reduce__(self) -> tuple[type[Call], tuple[object, ...]]:
+        return Call, (self.function, *self.operands)
+
+
+def _operand_text(size: Size) -> str:
+    infix = size.function in ("//", "%") if isinstance(size, Call) else not isinstance(size, int | Symbol)
+    return f"({size})" if infix else repr(size)
+
+
+def _at_least(a: Size, b: Size) -> Condition:
+    from tensorkiln.symbolic.conditions import at_least
+
+    return at_least(a, b) if isinstance(a, int | Expr) and isinstance(b, int | Expr) else NotImplemented
+
+
+def key_of(size: Size) -> str:
+    return size.key if isinstance(size, Expr) else str(size)
+
+
+def symbols_of(size: Size) -> frozenset[Symbol]:
+    return size.symbols if isinstance(size, Expr) else frozenset()
+
+
+def terms_of(size: Size) -> Terms:
+    return size.terms if isinstance(size, Expr) else {(): size} if size else {}
+
+
+def atoms_of(size: Size) -> list[Atom]:
+    """The outermost atoms, each once."""
+    return list(dict.fromkeys(atom for atoms in terms_of(size) for atom in atoms))
+
+
+def from_terms(terms: Terms) -> Size:
+    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+    if len(terms) > 1:
+        return Expr(terms)
+    atoms, factor = next(iter(terms.items()), ((), 0))
+    return factor if not atoms else atoms[0] if len(atoms) == 1 and factor == 1 else Expr(terms)
+
+
+def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
+    """`(slope, rest)` such that `size == slope * atom + rest`, unless `atom` occurs squared."""
+    slope: Terms = {}
+    rest: Terms = {}
+    for atoms, factor in terms_of(size).items():
+        others = tuple(other for other in atoms if other != atom)
+        if len(atoms) - len(others) > 1:
+            return None
+        (rest if len(others) == len(atoms) else slope)[others] = factor
+    return from_terms(slope), from_terms(rest)
+
+
+def _add(a: Size, b: Size, sign: int) -> Size:
+    if b == 0:
+        return a
+    terms = dict(terms_of(a))
+    for atoms, factor in terms_of(b).items():
+        terms[atoms] = terms.get(atoms, 0) + sign * factor
+    return from_terms(terms)
+
+
+def _multiply(a: Expr, b: Size) -> Size:
+    if b == 1:
+        return a
+    terms: Terms = {}
+    for left, left_factor in a.terms.items():
+        for right, right_factor in terms_of(b).items():
+            atoms = tuple(sorted(left + right, key=key_of)) if left and right else left + right
+            terms[atoms] = terms.get(atoms, 0) + left_factor * right_factor
+    return from_terms(terms)
+
+
+# Division
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _divide(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """The floored quotient and the remainder."""
+    if isinstance(divisor, int):
+        if divisor == 0:
+            raise ShapeError(f"the size {size} is divided by zero")
+        if isinstance(size, int):
+            return divmod(size, divisor)
+        if divisor < 0:
+            quotient, remainder = _divide(-size, -divisor)
+            return quotient, -remainder
+    whole, rest = _take_multiples(size, divisor)
+    if rest == 0 or _is_below(rest, divisor):
+        return whole, rest
+    if rest != size and _is_below(rest + divisor, divisor):
+        return whole - 1, rest + divisor
+    for unit in _common_factors(rest, divisor):
+        # Whatever stays below a factor of the divisor can't carry into the quotient.
+        high, low = _take_multiples(rest, unit)
+        if low == 0 or _is_below(low, unit):
+            quotient, remainder = _divide(high, _take_multiples(divisor, unit)[0])
+            return whole + quotient, remainder * unit + low
+    return whole + _quotient_atom(rest, divisor), _remainder_atom(rest, divisor)
+
+
+def _quotient_atom(size: Size, divisor: Size) -> Size:
+    if isinstance(size, Call) and size.function == "//":
+        return size.operands[0] // (size.operands[1] * divisor)
+    return Call("//", size, divisor)
+
+
+def _remainder_atom(size: Size, divisor: Size) -> Size:
+    if isinstance(size, Call) and size.function == "%" and _take_multiples(size.operands[1], divisor)[1] == 0:
+        return size.operands[0] % divisor
+    return Call("%", size, divisor)
+
+
+def _take_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """`(whole, rest)` such that `size == whole * divisor + rest`, by polynomial long division."""
+    lead, lead_factor = max(terms_of(divisor).items(), key=lambda term: _degree_order(term[0]))
+    whole: Size = 0
+    while True:
+        found: Terms = {}
+        for atoms, factor in terms_of(size).items():
+            others = _without(atoms, lead)
+            if others is not None and (factor % lead_factor == 0 or not atoms):
+                found[others] = factor // lead_factor
+        if (step := from_terms(found)) == 0:
+            return whole, size
+        whole, size = whole + step, size - step * divisor
+
+
+def _degree_order(atoms: Monomial) -> tuple[int, list[str]]:
+    return len(atoms), [atom.key for atom in atoms]
+
+
+def _without(atoms: Monomial, removed: Monomial) -> Monomial | None:
+    left = list(atoms)
+    for atom in removed:
+        if atom not in left:
+            return None
+        left.remove(atom)
+    return tuple(left)
+
+
+def _common_factors(size: Size, divisor: Size) -> Iterator[Size]:
+    """What a one-term divisor has in common with each term of `size`."""
+    if len(terms_of(divisor)) == 1:
+        [(divisor_atoms, divisor_factor)] = terms_of(divisor).items()
+        for atoms, factor in terms_of(size).items():
+            shared = tuple(atom for atom in dict.fromkeys(divisor_atoms) if atom in atoms)
+            unit = from_terms({shared: math.gcd(factor, divisor_factor)})
+            if atoms and unit not in (1, divisor):
+                yield unit
+
+
+def _is_below(size: Size, limit: Size) -> bool:
+    return is_nonnegative(size) and is_nonnegative(limit - 1 - size)
+
+
+def ceil_div(size: Size, divisor: Size) -> Size:
+    return (size + divisor - 1) // divisor
+
+
+# Choices
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if is_nonnegative(b - a):
+        return a
+    return b if is_nonnegative(a - b) else Call("min", *sorted((a, b), key=key_of))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    if is_nonnegative(a - b):
+        return a
+    return b if is_nonnegative(b - a) else Call("max", *sorted((a, b), key=key_of))
+
+
+def broadcast(*sizes: Size) -> Size:
+    """The size that `sizes` broadcast to, given that they do: any of them that is not 1."""
+    choices: set[Size] = set()
+    for size in sizes:
+        choices.update(size.operands if isinstance(size, Call) and size.function == "broadcast" else [size])
+    ordered = sorted(choices - {1}, key=key_of)
+    certain = [size for size in ordered if size == 0 or is_nonnegative(size - 2)]
+    if certain or len(ordered) < 2:
+        return min(certain or ordered or [1], key=lambda size: isinstance(size, Expr))
+    return Call("broadcast", *ordered)
+
+
+# Proofs
+
+_PROOF_DEPTH = 12
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def is_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
+    """True only if `size >= 0` for all values of its symbols. False means "not proved".
+
+    Atoms are eliminated one by one, each replaced by the bound that makes `size` smallest.
+    """
+    if isinstance(size, int):
+        return size >= 0
+    if all(factor > 0 and all(map(_is_nonnegative_atom, atoms)) for atoms, factor in size.terms.items()):
+        return True
+    # Indices go before the sizes that bound them, and calls before the symbols inside them.
+    for atom in sorted(atoms_of(size), key=lambda atom: (not _has_index(atom), -len(atom.key))):
+        if depth and (linear := split_linear(size, atom)) and (sign := _sign(linear[0], depth - 1)):
+            ways = _eliminate(atom, *linear, sign)
+            if ways is not None:
+                return any(all(is_nonnegative(goal, depth - 1) for goal in goals) for goals in ways)
+    return False
+
+
+def _has_index(atom: Atom) -> bool:
+    return any(symbol.extent is not None for symbol in atom.symbols)
+
+
+def _sign(size: Size, depth: int) -> int:
+    return 1 if is_nonnegative(size, depth) else -1 if is_nonnegative(-size, depth) else 0
+
+
+def _is_nonnegative_atom(atom: Atom) -> bool:
+    if not isinstance(atom, Call) or atom.function in ("%", "broadcast"):
+        return True
+    operands = atom.operands[:1] if atom.function == "//" else atom.operands
+    return (any if atom.function == "max" else all)(map(is_nonnegative, operands))
+
+
+def _eliminate(atom: Atom, slope: Size, rest: Size, sign: int) -> list[list[Size]] | None:
+    """Ways to prove `slope * atom + rest >= 0` without `atom`: each lists sizes that must be nonnegative."""
+    if isinstance(atom, Symbol):
+        if sign > 0:
+            return [[rest]]
+        return None if atom.extent is None else [[slope * (atom.extent - 1) + rest]]
+    assert isinstance(atom, Call)
+    if atom.function in ("min", "max"):
+        goals = [slope * operand + rest for operand in atom.operands]
+        return [goals] if (atom.function == "min") == (sign > 0) else [[goal] for goal in goals]
+    if atom.function == "broadcast":
+        return [[rest]] if sign > 0 else None
+    top, divisor = atom.operands
+    if atom.function == "%":
+        return [[rest if sign > 0 else slope * (divisor - 1) + rest]]
+    # Scale by the divisor, using top - divisor < divisor * atom <= top.
+    scaled = slope * (top - divisor + 1 if sign > 0 else top) + rest * divisor + divisor - 1
+    return [[scaled], [rest, top] if sign > 0 else [slope * top + rest, top]]
