@@ -4,19 +4,22 @@ A `Size` is a plain `int` or an `Expr`. Every expression is kept in a canonical 
 whether two sizes are the same formula. Whether they have the same value is a `Condition`.
 """
 
-from tensorkiln.symbolic.conditions import Condition, any_of, at_least, equal, provably
+from tensorkiln.symbolic.binding import bind_shapes
+from tensorkiln.symbolic.conditions import Check, Condition, any_of, at_least, equal, provably
 from tensorkiln.symbolic.expr import Expr, Size, Symbol, broadcast, ceil_div, maximum, minimum, symbols_of
 from tensorkiln.symbolic.indexing import flatten, product, stride_along, unflatten
 from tensorkiln.symbolic.substitution import Arithmetic, compute, evaluate, substitute
 
 __all__ = [
     "Arithmetic",
+    "Check",
     "Condition",
     "Expr",
     "Size",
     "Symbol",
     "any_of",
     "at_least",
+    "bind_shapes",
     "broadcast",
     "ceil_div",
     "compute",

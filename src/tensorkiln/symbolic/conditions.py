@@ -38,7 +38,8 @@ class Condition:
     @property
     def is_impossible(self) -> bool:
         return all(
-            is_nonnegative(c.right - c.left - 1) or (c.relation == "==" and is_nonnegative(c.left - c.right - 1))
+            is_nonnegative(c.right - c.left - 1)
+            or (c.relation == "==" and is_nonnegative(c.left - c.right - 1))
             for c in self.choices
         )
 
@@ -83,3 +84,16 @@ def provably(condition: Condition | bool) -> bool:
         is_nonnegative(c.left - c.right) and (c.relation == ">=" or is_nonnegative(c.right - c.left))
         for c in condition.choices
     )
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition that is left for run time, with what to say if it fails."""
+
+    condition: Condition
+    complaint: str
+
+    def enforce(self, values: Mapping[Symbol, int]) -> None:
+        if not self.condition.holds(values):
+            sizes = sorted(f"{symbol} = {values[symbol]}" for symbol in self.condition.symbols)
+            raise ShapeError(f"{self.condition} must hold, but {', '.join(sizes)}\n{self.complaint}")

@@ -34,10 +34,11 @@ def compute(size: Size, lookup: Callable[[Symbol], T], arithmetic: Arithmetic[T]
             return lookup(size)
         if isinstance(size, Call):
             return call(size, [value_of(operand) for operand in size.operands])
-        products = ([*atoms] if factor == 1 and atoms else [*atoms, factor] for atoms, factor in size.terms.items())
-        return functools.reduce(
-            operator.add, (functools.reduce(operator.mul, map(value_of, factors)) for factors in products)
-        )
+        return functools.reduce(operator.add, (term(atoms, factor) for atoms, factor in size.terms.items()))
+
+    def term(atoms: tuple[Size, ...], factor: int) -> Any:
+        factors = atoms if factor == 1 and atoms else (*atoms, factor)
+        return functools.reduce(operator.mul, map(value_of, factors))
 
     def call(atom: Call, values: list[Any]) -> T:
         if atom.function in ("min", "max"):

@@ -1,0 +1,1 @@
+"""Private. Front ends translate other formats into graphs."""

@@ -1,0 +1,96 @@
+"""A graph: named inputs, named outputs, and the nodes between them."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import Node, post_order
+from tensorkiln.ir.text import format_graph
+from tensorkiln.symbolic import Check, Symbol
+
+
+class Graph:
+    """A pure function from `inputs` to `outputs`.
+
+    `updates` maps an input to the value that overwrites the caller's array once a run is over.
+    The arguments that start with an underscore are for passes and engine files.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        outputs: Mapping[str, Node],
+        updates: Mapping[Node, Node] | None = None,
+        *,
+        _sizes: Mapping[Symbol, Node] | None = None,
+        _checks: Iterable[Check] = (),
+    ) -> None:
+        self.inputs = tuple(inputs)
+        if not isinstance(outputs, Mapping):
+            raise ArgumentError(f"outputs must be a dict from names to values, not {type(outputs).__name__}")
+        self.outputs = dict(outputs)
+        self.updates = dict(updates or {})
+        self._validate_signature()
+        self._checks = tuple(_checks)  # beyond those that the nodes hold
+        # Sizes that are read from data, each with the scalar that gives it, in the order they are needed.
+        self._sizes = dict(_sizes) if _sizes is not None else _sizes_from_data(self._results())
+        declared = set(self.inputs)
+        for node in self.nodes:
+            if node.op is parameter and node not in declared:
+                raise InvalidValueError(
+                    f"the graph reads {node.attrs['name']!r}, which is not among its inputs"
+                )
+
+    def _validate_signature(self) -> None:
+        for node in [*self.inputs, *self.updates]:
+            if not isinstance(node, Node) or node.op is not parameter:
+                raise ArgumentError(f"a graph's inputs must come from tensorkiln.input, but one is {node!r}")
+        for name, count in Counter(node.attrs["name"] for node in self.inputs).items():
+            if count > 1:
+                raise InvalidValueError(f"{count} inputs are named {name!r}")
+        for name, node in self.outputs.items():
+            if not isinstance(name, str) or not isinstance(node, Node):
+                raise ArgumentError(f"outputs map names to graph values, but one is {name!r}: {node!r}")
+        for old, new in self.updates.items():
+            if not isinstance(new, Node) or new.type != old.type or old not in set(self.inputs):
+                raise ArgumentError(
+                    f"{new!r} can't update {old.attrs['name']!r}, an input of type {old.type}"
+                )
+
+    def _results(self) -> list[Node]:
+        return [*self.outputs.values(), *self.updates.values()]
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """Every node, after its operands and after the source of any size that it mentions."""
+        return post_order([*self.inputs, *self._sizes.values(), *self._results()])
+
+    def __str__(self) -> str:
+        return format_graph(self)
+
+
+def _sizes_from_data(roots: Sequence[Node]) -> dict[Symbol, Node]:
+    found: dict[Symbol, Node] = {}
+    # A frame is a symbol, and the symbols that its source mentions and that must come before it.
+    frames: list[tuple[Symbol | None, list[Symbol]]] = [(None, _mentioned(roots))]
+    while frames:
+        symbol, earlier = frames[-1]
+        if earlier:
+            if (following := earlier.pop()) not in found:
+                assert isinstance(following.source, Node)
+                frames.append((following, _mentioned([following.source])))
+            continue
+        frames.pop()
+        if symbol is not None and isinstance(symbol.source, Node):
+            found[symbol] = symbol.source
+    return found
+
+
+def _mentioned(roots: Sequence[Node]) -> list[Symbol]:
+    symbols = (symbol for node in post_order(roots) for symbol in symbols_in(tuple(node.attrs.values())))
+    return [symbol for symbol in dict.fromkeys(symbols) if symbol.source is not None][::-1]

@@ -1,0 +1,80 @@
+"""Running a graph with NumPy. It defines what graphs mean, and works out their constant parts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import ArgumentError, InternalError, ShapeError, located
+from tensorkiln.ir.attributes import map_sizes
+from tensorkiln.ir.graph import Graph
+from tensorkiln.ir.node import Node, post_order
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import expand_composite, rewrite
+from tensorkiln.symbolic import Symbol, bind_shapes, evaluate
+
+
+def interpret(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    """The graph's outputs, worked out one operator at a time. `updates` are left out."""
+    graph = rewrite(graph, [expand_composite])
+    values = {node: _feed(node, feeds) for node in graph.inputs}
+    sizes = bind_shapes(
+        {node.attrs["name"]: node.shape for node in values},
+        {node.attrs["name"]: array.shape for node, array in values.items()},
+    )
+    for symbol, source in graph._sizes.items():
+        sizes[symbol] = int(_run([source], values, sizes, keep=graph.nodes)[0])
+        if sizes[symbol] < 0:
+            raise ShapeError(f"a size read from data is negative: {sizes[symbol]}")
+    for check in graph._checks:
+        check.enforce(sizes)
+    results = _run(list(graph.outputs.values()), values, sizes)
+    return {name: np.array(result) for name, result in zip(graph.outputs, results, strict=True)}
+
+
+def constant_value(node: Node) -> Array:
+    """The value of primitives that depend on no input and no size. It may be a view of a constant."""
+    return _run([node], {}, {})[0]
+
+
+def _feed(node: Node, feeds: Mapping[str, Any]) -> Array:
+    name = node.attrs["name"]
+    if name not in feeds:
+        raise ArgumentError(f"input {name!r} is missing")
+    if (array := np.asarray(feeds[name])).dtype != node.dtype:
+        raise ArgumentError(f"input {name!r} must be {node.dtype}, not {array.dtype}")
+    return array
+
+
+def _run(
+    roots: Sequence[Node], values: dict[Node, Array], sizes: Mapping[Symbol, int], keep: Iterable[Node] = ()
+) -> list[Array]:
+    order = post_order(roots, known=values)
+    readers = Counter([*roots, *keep, *(arg for node in order for arg in node.args)])
+    for node in order:
+        with located(node.origin or ""):
+            values[node] = _apply(node, [values[arg] for arg in node.args], sizes)
+        for arg in node.args:
+            readers[arg] -= 1
+            if not readers[arg]:
+                del values[arg]
+    return [values[root] for root in roots]
+
+
+def _apply(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> Array:
+    assert node.op.reference is not None
+    for check in node.checks:
+        check.enforce(sizes)
+    if Trait.MOVES not in node.op.traits:
+        operands = [array.astype(dtypes.computed_as(array.dtype), copy=False) for array in operands]
+    attrs = {name: map_sizes(value, lambda size: evaluate(size, sizes)) for name, value in node.attrs.items()}
+    with np.errstate(all="ignore"):
+        result = np.asarray(node.op.reference(*operands, **attrs)).astype(node.dtype, copy=False)
+    if result.shape != tuple(evaluate(size, sizes) for size in node.shape):
+        raise InternalError(f"the reference of {node} gave shape {result.shape}")
+    return result

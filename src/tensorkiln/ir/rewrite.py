@@ -1,0 +1,91 @@
+"""Rewriting a graph with rules, bottom up, merging equal nodes on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from tensorkiln.base.errors import InternalError, located
+from tensorkiln.ir.attributes import identity_of
+from tensorkiln.ir.graph import Graph
+from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import Node, attribute_to, post_order
+from tensorkiln.ir.operator import Operator, Trait
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A pure function that returns an equivalent for a node, or None to leave it."""
+
+    on: Operator[...] | Trait  # Trait.NONE tries it on every node
+    replace: Callable[[Node], Node | None]
+
+    def applies_to(self, op: Operator[...]) -> bool:
+        return self.on in op.traits if isinstance(self.on, Trait) else self.on is op
+
+
+def rule(*, on: Operator[...] | Trait = Trait.NONE) -> Callable[[Callable[[Node], Node | None]], Rule]:
+    return lambda replace: Rule(on, replace)
+
+
+@rule()
+def expand_composite(node: Node) -> Node | None:
+    return None if node.op.body is None else node.op.body(*node.args, **node.attrs)
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    """Apply the rules until none has anything left to change."""
+    rewriter = Rewriter(rules)
+    for node in graph.nodes:
+        rewriter.visit(node)
+    return map_graph(graph, rewriter.visit)
+
+
+def map_graph(graph: Graph, new: Callable[[Node], Node]) -> Graph:
+    """The graph whose ends are the counterparts of this one's."""
+    return Graph(
+        [node for node in map(new, graph.inputs) if node.op is parameter],
+        {name: new(node) for name, node in graph.outputs.items()},
+        {new(old): new(node) for old, node in graph.updates.items()},
+        _sizes={symbol: new(node) for symbol, node in graph._sizes.items()},
+        _checks=graph._checks,
+    )
+
+
+class Rewriter:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._rules_of: dict[Operator[...], list[Rule]] = {}
+        self._final: dict[Node, Node] = {}
+        self._by_structure: dict[Hashable, Node] = {}
+
+    def visit(self, root: Node) -> Node:
+        for node in post_order([root], known=self._final):
+            if node not in self._final:
+                final = self._final[node] = self._rewrite(node)
+                self._final[final] = final
+        return self._final[root]
+
+    def _rewrite(self, old: Node) -> Node:
+        args = [self._final[arg] for arg in old.args]
+        attrs = tuple((name, identity_of(value)) for name, value in old.attrs.items())
+        structure = (old.op, tuple(map(id, args)), attrs)
+        if structure not in self._by_structure:
+            with located(old.origin or ""):
+                unchanged = all(new is arg for new, arg in zip(args, old.args, strict=True))
+                node = old if unchanged else old.op.apply(args, old.attrs)
+                attribute_to(old.origin, [node])
+                replacement = self._replace(node)
+            self._by_structure[structure] = node if replacement is None else self.visit(replacement)
+        return self._by_structure[structure]
+
+    def _replace(self, node: Node) -> Node | None:
+        if node.op not in self._rules_of:
+            self._rules_of[node.op] = [each for each in self._rules if each.applies_to(node.op)]
+        for each in self._rules_of[node.op]:
+            if (replacement := each.replace(node)) is not None:
+                if (replacement.dtype, replacement.ndim) != (node.dtype, node.ndim):
+                    raise InternalError(f"{each.replace.__name__} turned {node} into {replacement}")
+                attribute_to(node.origin, [replacement])
+                return replacement
+        return None

@@ -1,0 +1,65 @@
+"""Matrix products, and the two halves of attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import ShapeError
+from tensorkiln.ir.node import Value
+from tensorkiln.ir.operator import Arguments, primitive
+from tensorkiln.ir.types import Shape
+from tensorkiln.ops._composite import composite
+from tensorkiln.ops._operands import Operand, promoted
+from tensorkiln.ops._rules import Require, broadcast_shapes, like_input, same_dtype, tensor_rule
+from tensorkiln.ops._scalar import less_equal, where
+from tensorkiln.ops._views import iota, reshape
+from tensorkiln.symbolic import equal
+
+
+def _multiplied(require: Require, a: Shape, b: Shape, **attrs: Any) -> Shape:
+    if not a or not b:
+        raise ShapeError("operands must have at least one axis")
+    require(equal(a[-1], b[-min(2, len(b))]), "inner sizes differ")
+    return (*broadcast_shapes(require, a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
+
+
+@primitive(infer=tensor_rule(same_dtype(dtypes.NUMBERS), _multiplied), reference=np.matmul)
+def matmul(x1: Operand, x2: Operand, /) -> Arguments:
+    """The matrix product over the last two axes; the others broadcast. A vector is a row, or a column."""
+    return Arguments(*promoted(x1, x2))
+
+
+@composite(infer=like_input(dtypes.FLOATS))
+def causal_mask(scores: Value, /) -> Value:
+    """Scores with -inf wherever the key, on the last axis, comes after the query."""
+    queries, keys = scores.shape[-2:]
+    return where(less_equal(iota(keys), reshape(iota(queries), (queries, 1))), scores, -np.inf)
+
+
+# A pass makes the next two out of `softmax(modify(q @ k)) @ v`. They become one kernel together.
+
+
+@primitive(infer=tensor_rule(same_dtype(dtypes.FLOATS), _multiplied), reference=np.matmul)
+def attention_scores(queries: Value, transposed_keys: Value, /) -> Arguments:
+    """A `matmul` that is never stored: only elementwise operators lie between it and `attention`."""
+    return Arguments(queries, transposed_keys)
+
+
+def _attend(scores: Array, values: Array, *, causal: bool, zero_nans: bool) -> Any:
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    weights /= weights.sum(-1, keepdims=True)
+    return (np.where(np.isnan(weights), 0, weights) if zero_nans else weights) @ values
+
+
+@primitive(infer=tensor_rule(same_dtype(dtypes.FLOATS), _multiplied), reference=_attend)
+def attention(scores: Value, values: Value, /, *, causal: bool, zero_nans: bool) -> Arguments:
+    """`softmax(scores) @ values`.
+
+    `causal` promises that scores past the diagonal are -inf. With `zero_nans`, a row of weights that
+    would be NaN, as when all its scores are -inf, is zero.
+    """
+    return Arguments(scores, values, causal=causal, zero_nans=zero_nans)
