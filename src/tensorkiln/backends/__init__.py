@@ -1,0 +1,1 @@
+"""Private. Back ends turn kernels into code and run it."""

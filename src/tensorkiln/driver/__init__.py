@@ -1,0 +1,1 @@
+"""Private. The way through the compiler, and the engine that comes out."""

@@ -1,0 +1,67 @@
+"""`compile`: from a model to an engine."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.driver.backends import backend_for
+from tensorkiln.driver.engine import Engine
+from tensorkiln.driver.pipeline import Progress, build
+from tensorkiln.ir import Graph
+from tensorkiln.ir.specialize import specialize
+
+if TYPE_CHECKING:
+    import onnx
+
+Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | Graph"
+
+
+def compile(
+    model: Model,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    shapes: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    _progress: Progress = lambda step, done, total: None,
+) -> Engine:
+    """Compile an ONNX file, an `onnx.ModelProto` or a `Graph` into an engine that serves every input size.
+
+    `threads` defaults to the cores that this process may use. `shapes` fixes or renames sizes, by input
+    (`{"x": (1, "n")}`) or by name (`{"batch": 1}`). `constants` fixes the values of inputs.
+    """
+    check_threads(threads)
+    backend = backend_for(target)
+    _progress("reading the model", 0, 1)
+    graph = _import(model, _as_dict(shapes, "shapes"), _as_dict(constants, "constants"))
+    built = build(graph, backend, _progress)
+    _progress("packing weights", 0, 1)
+    return Engine(graph, built, backend, threads)
+
+
+def check_threads(threads: int | None) -> None:
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise InvalidValueError(f"threads must be a positive integer or None, not {threads!r}")
+
+
+def _as_dict(option: Mapping[str, Any] | None, name: str) -> Mapping[str, Any]:
+    if option is not None and not isinstance(option, Mapping):
+        raise ArgumentError(f"{name} must be a dict, not {type(option).__name__}")
+    return option or {}
+
+
+def _import(model: Model, shapes: Mapping[str, Any], constants: Mapping[str, Any]) -> Graph:
+    if isinstance(model, Graph):
+        return specialize(model, shapes, constants) if shapes or constants else model
+    # If onnx was never imported, the model can't be one of its protos.
+    if isinstance(model, str | os.PathLike) or isinstance(
+        model, getattr(sys.modules.get("onnx"), "ModelProto", ())
+    ):
+        from tensorkiln.frontends.onnx import import_model
+
+        return import_model(model, shapes, constants)
+    raise ArgumentError(f"a model is a path, an onnx.ModelProto or a Graph, not {type(model).__name__}")

@@ -1,0 +1,17 @@
+"""Choosing a back end. Each is imported only when it is asked for."""
+
+from __future__ import annotations
+
+from tensorkiln.base.errors import InvalidValueError
+from tensorkiln.program.protocols import Backend
+from tensorkiln.program.target import Target
+
+
+def backend_for(target: str | Target) -> Backend:
+    """`target` is "cpu" for this machine, a name such as "cpu:neon", or the record from an engine file."""
+    name = target.name if isinstance(target, Target) else target
+    if isinstance(name, str) and name.partition(":")[0] == "cpu":
+        from tensorkiln.backends.cpu import CpuBackend
+
+        return CpuBackend(target)
+    raise InvalidValueError(f'target must be "cpu" or name a processor, as "cpu:avx2" does, not {name!r}')

@@ -1,0 +1,136 @@
+"""The engine: a compiled graph, ready to run at any input size."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, UnsupportedError
+from tensorkiln.driver.pipeline import Build
+from tensorkiln.driver.weights import weight_values
+from tensorkiln.ir import Graph, TensorType
+from tensorkiln.ir.leaves import as_shape
+from tensorkiln.program.program import Role
+from tensorkiln.program.protocols import Backend
+from tensorkiln.runtime.executor import Executor, bind_sizes
+from tensorkiln.symbolic import substitute
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One native kernel of an engine."""
+
+    name: str
+    kind: str
+    launches: int  # in each run
+    operations: tuple[str, ...]  # the scalar operations that were fused into it
+    origins: tuple[str, ...]  # the model's nodes that it computes
+
+    def __str__(self) -> str:
+        return f"{self.name}: {' '.join(self.operations) or 'copy'}"
+
+
+_BOOKKEEPING = frozenset({"load", "store", "constant", "index", "holds"})
+
+
+class Engine:
+    """Made by `compile` and `load`. Any number of threads may run it at once."""
+
+    def __init__(self, graph: Graph, build: Build, backend: Backend, threads: int | None) -> None:
+        self._graph, self._build, self._threads = graph, build, threads
+        self._input_names, self._output_names = list(self.inputs), list(self.outputs)
+        self._obstacle = backend.obstacle()
+        if self._obstacle is None:
+            device = backend.open(build.program.kernels, build.code, threads)
+            self._executor = Executor(build.program, device, weight_values(build.weights))
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        return self._types(Role.INPUT)
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        return self._types(Role.OUTPUT)
+
+    def _types(self, role: Role) -> dict[str, TensorType]:
+        buffers = self._build.program.buffers
+        return {each.name: TensorType(each.dtype, each.shape) for each in buffers if each.role is role}
+
+    @property
+    def target(self) -> str:
+        """What the code was built for, such as "cpu:avx2"."""
+        return self._build.target.name
+
+    @property
+    def kernels(self) -> list[KernelInfo]:
+        """The native kernels, in the order of their first launch. Equal layers share one."""
+        program = self._build.program
+        origins: list[list[tuple[str, ...]]] = [[] for _ in program.kernels]
+        for launch in (launch for stage in program.stages for launch in stage.launches):
+            origins[launch.kernel].append(launch.origins)
+        return [
+            KernelInfo(
+                kernel.name,
+                kernel.kind.value,
+                len(launches),
+                tuple(each.op for each in kernel.body if each.op not in _BOOKKEEPING),
+                tuple(dict.fromkeys(origin for launch in launches for origin in launch)),
+            )
+            for kernel, launches in zip(program.kernels, origins, strict=True)
+        ]
+
+    def output_types(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, TensorType]:
+        """The outputs' types for inputs of these shapes. A size that depends on data stays symbolic."""
+        given: Any = tuple(map(as_shape, self._in_order(shapes)))
+        if not all(isinstance(size, int) and size >= 0 for shape in given for size in shape):
+            raise InvalidValueError(f"sizes must be integers, none negative, not {dict(shapes)}")
+        program = self._build.program
+        sizes = bind_sizes(program, given)
+        for check in program.stages[0].checks:
+            check.enforce(sizes)
+        outputs = (program.buffers[number] for number in program.having(Role.OUTPUT))
+        return {
+            each.name: TensorType(each.dtype, tuple(substitute(size, sizes) for size in each.shape))
+            for each in outputs
+        }
+
+    def run(self, feeds: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The outputs by name. They are the caller's to keep; those named in `out` are written there."""
+        if out is not None and not isinstance(out, Mapping):
+            raise ArgumentError(f"out must be a dict from output names to arrays, not {type(out).__name__}")
+        return dict(zip(self._output_names, self._execute(self._in_order(feeds), out), strict=True))
+
+    def __call__(self, *arrays: Any) -> Any:
+        """Run on inputs given in order. One output is returned as it is, and several as a tuple."""
+        if len(arrays) != len(self._input_names):
+            raise ArgumentError(
+                f"the engine takes the inputs {self._input_names}, but was given {len(arrays)}"
+            )
+        results = self._execute(arrays, None)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _execute(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
+        if self._obstacle is not None:
+            raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")
+        return self._executor.run(feeds, out)
+
+    def _in_order(self, by_name: Mapping[str, Any]) -> list[Any]:
+        names = self._input_names
+        if type(by_name) is not dict and not isinstance(by_name, Mapping):
+            raise ArgumentError(f"a dict with the inputs {names} is needed, not {type(by_name).__name__}")
+        found = [by_name[name] for name in names if name in by_name]
+        if not len(found) == len(names) == len(by_name):
+            problems = [f"input {name!r} is missing" for name in names if name not in by_name]
+            problems += [f"there is no input {name!r}" for name in by_name if name not in names]
+            expected = ", ".join(f"{name}: {each}" for name, each in self.inputs.items())
+            raise ArgumentError(f"{'; '.join(problems)}. The inputs are {expected or 'none'}")
+        return found
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an engine file, which `load` opens on any machine and in any later release."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<Engine for {self.target}: {self.inputs} -> {self.outputs}>"

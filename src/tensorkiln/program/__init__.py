@@ -1,0 +1,1 @@
+"""Private. The contract with back ends: kernels, programs, targets, and the math that they all share."""

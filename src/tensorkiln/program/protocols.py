@@ -1,0 +1,80 @@
+"""What a back end offers: `Backend` turns kernels into code, and `Device` runs that code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tensorkiln.base.dtypes import Array, DType
+from tensorkiln.program.kernel import Kernel
+from tensorkiln.program.target import Target
+
+ALIGNMENT = 256  # bytes, of weights and of buffers in an arena
+ABSOLUTE = -1
+
+
+class Place(NamedTuple):
+    """An address: `offset` bytes into one of the tensors that a stage is given, or an `ABSOLUTE` one."""
+
+    tensor: int
+    offset: int = 0
+
+
+class Call(NamedTuple):
+    kernel: int
+    pointers: tuple[Place, ...]
+    sizes: tuple[int, ...]
+
+
+class Tensor(Protocol):
+    """Dense row-major memory that a device's kernels can reach."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Device(Protocol):
+    """One engine's code and weights on one processor. All methods are thread-safe."""
+
+    scratch_bytes: int  # the first tensor of a stage starts with so many bytes for the device's own use
+
+    def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
+        """Keep the weights, which may be strided views, and return their addresses."""
+
+    def adopt(self, value: Any, writable: bool) -> Tensor:
+        """A caller's array. It is copied if it has to be, and refused if it can't be written as asked."""
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Tensor: ...
+
+    def arena(self, nbytes: int) -> Tensor:
+        """Zeroed bytes, aligned to `ALIGNMENT`."""
+
+    def bind(self, calls: Sequence[Call]) -> Callable[[Sequence[Tensor]], None]:
+        """A function that makes the calls, in order, on the tensors that it is given."""
+
+    def read(self, tensor: Tensor) -> Array:
+        """The tensor's contents once all calls so far are done."""
+
+    def overlap(self, a: Tensor, b: Tensor) -> bool: ...
+
+    def finish(
+        self, results: list[Tensor], feeds: Sequence[Any], written: Sequence[tuple[Tensor, Any]]
+    ) -> list[Any]:
+        """End a run: bring each adopted tensor in `written` back to its array, and return the results
+        in the form that suits the feeds."""
+
+
+class Backend(Protocol):
+    target: Target
+    parallel_builds: int  # how many units are worth building at once, on threads
+
+    def units(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], bytes]]:
+        """How to build each piece of code. For one release and target, a name always means the same bytes."""
+
+    def obstacle(self) -> str | None:
+        """Why this machine can't run the target's code, if it can't."""
+
+    def open(self, kernels: Sequence[Kernel], code: Mapping[str, bytes], threads: int | None) -> Device: ...

@@ -1,0 +1,1 @@
+"""Private. Runs a program on a device: sizes, checks, memory and stages."""

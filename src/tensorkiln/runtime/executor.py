@@ -1,0 +1,147 @@
+"""Running a program's stages on the caller's arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tensorkiln.base.dtypes import Array, int64
+from tensorkiln.base.errors import (
+    ArgumentError,
+    Error,
+    InvalidValueError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    ShapeError,
+)
+from tensorkiln.program.program import Buffer, Program, Role
+from tensorkiln.program.protocols import Device, Tensor
+from tensorkiln.runtime.arena import aligned
+from tensorkiln.runtime.plan import ARENA, STATUS, Plan, Planner, concrete_shape
+from tensorkiln.symbolic import Symbol, bind_shapes, evaluate
+
+_KEPT_PLANS = 256
+Shapes = tuple[tuple[int, ...], ...]
+
+
+def bind_sizes(program: Program, shapes: Shapes) -> dict[Symbol, int]:
+    inputs = [program.buffers[number] for number in program.having(Role.INPUT)]
+    names = [buffer.name for buffer in inputs]
+    return bind_shapes(
+        {buffer.name: buffer.shape for buffer in inputs}, dict(zip(names, shapes, strict=True))
+    )
+
+
+class Executor:
+    """Thread-safe: each run borrows an arena and a status tensor that no other is using."""
+
+    def __init__(self, program: Program, device: Device, weights: Iterable[Array]) -> None:
+        self._program, self.device = program, device
+        constants = [program.buffers[number] for number in program.having(Role.WEIGHT)]
+        total = sum(aligned(math.prod(concrete_shape(each, {})) * each.dtype.itemsize) for each in constants)
+        planner = Planner(program, device, device.place_weights(weights, total))
+        self._inputs = [(program.buffers[n], n in program.updated) for n in program.having(Role.INPUT)]
+        self._outputs = {program.buffers[n].name: planner.slots[n] for n in program.having(Role.OUTPUT)}
+        self._statuses = [program.buffers[n] for n in program.having(Role.STATUS)]
+        self._reads = [[(symbol, planner.slots[n]) for symbol, n in stage.reads] for stage in program.stages]
+        self._unfilled: list[Any] = [None] * (len(planner.slots) - len(self._inputs))
+        self._idle: list[list[Tensor]] = []
+
+        @functools.lru_cache(maxsize=_KEPT_PLANS)
+        def plan(stage: int, shapes: Shapes, read: tuple[tuple[Symbol, int], ...]) -> Plan:
+            return planner.plan(stage, bind_sizes(program, shapes) | dict(read))
+
+        self._plan = plan
+
+    def run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None = None) -> list[Any]:
+        """The outputs for the inputs, both in order. Outputs named in `out` go into those arrays."""
+        inputs = [
+            self._adopt(feed, buffer, "input", is_updated)
+            for feed, (buffer, is_updated) in zip(feeds, self._inputs, strict=True)
+        ]
+        tensors = [*self._borrow(), *inputs, *self._unfilled]
+        written = self._adopt_targets(tensors, feeds, out or {}) if out or self._program.updated else []
+        shapes = tuple([tensor.shape for tensor in inputs])
+        read: tuple[tuple[Symbol, int], ...] = ()
+        try:
+            for stage, reads in enumerate(self._reads):
+                self._run_stage(self._plan(stage, shapes, read), tensors)
+                if reads:
+                    read += tuple((symbol, self._read_size(tensors[slot])) for symbol, slot in reads)
+        except MemoryError as error:
+            raise OutOfMemoryError(f"out of memory for inputs of shapes {list(shapes)}: {error}") from None
+        results = self.device.finish([tensors[slot] for slot in self._outputs.values()], feeds, written)
+        self._idle.append(tensors[: STATUS + 1])  # not after an error, which may have left a status set
+        if out:
+            return [out.get(name, result) for name, result in zip(self._outputs, results, strict=True)]
+        return results
+
+    def _borrow(self) -> list[Tensor]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return [self.device.arena(0), self.device.arena(8 * len(self._statuses))]
+
+    def _run_stage(self, plan: Plan, tensors: list[Any]) -> None:
+        if tensors[ARENA].shape[0] < plan.arena_bytes:
+            tensors[ARENA] = self.device.arena(plan.arena_bytes)
+        for slot, shape, dtype in plan.fresh:
+            if tensors[slot] is None:
+                tensors[slot] = self.device.empty(shape, dtype)
+            elif tensors[slot].shape != shape:
+                name = next(name for name, output in self._outputs.items() if output == slot)
+                raise ShapeError(f"output {name!r} has shape {list(shape)}, not {list(tensors[slot].shape)}")
+        plan.launch(tensors)
+        if self._statuses:
+            self._raise_bad_index(self.device.read(tensors[STATUS]), plan)
+
+    def _raise_bad_index(self, status: Array, plan: Plan) -> None:
+        for buffer, index in zip(self._statuses, status.view(int64).tolist(), strict=True):
+            if index:
+                size = evaluate(buffer.limit, plan.sizes)
+                raise OutOfRangeError(
+                    f"index {index} is out of range for an axis of size {size}{buffer.name}"
+                )
+
+    def _read_size(self, tensor: Tensor) -> int:
+        if (size := int(self.device.read(tensor))) < 0:
+            raise ShapeError(f"a size read from data is negative: {size}")
+        return size
+
+    def _adopt(self, value: Any, buffer: Buffer, role: str, writable: bool) -> Tensor:
+        try:
+            tensor = self.device.adopt(value, writable)
+        except Error as error:
+            raise type(error)(f"{role} {buffer.name!r}: {error}") from None
+        if tensor.dtype != buffer.dtype:
+            raise ArgumentError(f"{role} {buffer.name!r} must be {buffer.dtype}, not {tensor.dtype}")
+        return tensor
+
+    def _adopt_targets(
+        self, tensors: list[Any], feeds: Sequence[Any], out: Mapping[str, Any]
+    ) -> list[tuple[Tensor, Any]]:
+        """The tensors that this run writes for the caller, each with the caller's array."""
+        targets = {
+            slot: (buffer.name, feed)
+            for slot, (feed, (buffer, is_updated)) in enumerate(
+                zip(feeds, self._inputs, strict=True), STATUS + 1
+            )
+            if is_updated
+        }
+        outputs = {
+            self._program.buffers[n].name: self._program.buffers[n] for n in self._program.having(Role.OUTPUT)
+        }
+        for name, array in out.items():
+            if name not in outputs:
+                raise InvalidValueError(f"out has {name!r}, but the outputs are {list(outputs)}")
+            tensors[self._outputs[name]] = self._adopt(array, outputs[name], "output", writable=True)
+            targets[self._outputs[name]] = (name, array)
+        for slot, (name, _) in targets.items():
+            others = (each for n, each in enumerate(tensors) if n > STATUS and n != slot and each is not None)
+            if any(self.device.overlap(tensors[slot], other) for other in others):
+                raise InvalidValueError(
+                    f"the array for {name!r} is written to, but shares memory with another"
+                )
+        return [(tensors[slot], array) for slot, (_, array) in targets.items()]

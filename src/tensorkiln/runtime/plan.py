@@ -1,0 +1,89 @@
+"""Everything about a stage that follows from one set of sizes, worked out once."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import OutOfMemoryError
+from tensorkiln.program.program import Buffer, Program, Role
+from tensorkiln.program.protocols import ABSOLUTE, Call, Device, Place, Tensor
+from tensorkiln.runtime.arena import aligned, plan_arena
+from tensorkiln.symbolic import Symbol, evaluate
+
+ARENA, STATUS = 0, 1  # the first two tensors of every stage; the inputs and the other buffers follow
+_MOST_BYTES = 1 << 46  # of one buffer. Past any machine's memory, and far from overflowing an address.
+
+
+@dataclass(frozen=True)
+class Plan:
+    sizes: Mapping[Symbol, int]
+    fresh: tuple[tuple[int, tuple[int, ...], DType], ...]  # the slot, shape and dtype of each tensor to make
+    arena_bytes: int
+    launch: Callable[[Sequence[Tensor]], None]
+
+
+class Planner:
+    """Decides where each buffer lives. Those that outlive a stage are tensors of their own, in `slots`."""
+
+    def __init__(self, program: Program, device: Device, weights: Sequence[int]) -> None:
+        self._program, self._device = program, device
+        self._lifetimes = [self._lifetimes_in(stage) for stage in range(len(program.stages))]
+        stages_using = Counter(buffer for lifetimes in self._lifetimes for buffer in lifetimes)
+        stages_using.update(buffer for stage in program.stages for _, buffer in stage.reads)
+        carried = [buffer for buffer in program.having(Role.TEMPORARY) if stages_using[buffer] > 1]
+        own = [*program.having(Role.INPUT), *program.having(Role.OUTPUT), *carried]
+        self.slots = {buffer: slot for slot, buffer in enumerate(own, start=STATUS + 1)}
+        self._places = {buffer: Place(slot) for buffer, slot in self.slots.items()}
+        self._places |= {buffer: Place(STATUS, 8 * n) for n, buffer in enumerate(program.having(Role.STATUS))}
+        for buffer, address in zip(program.having(Role.WEIGHT), weights, strict=True):
+            self._places[buffer] = Place(ABSOLUTE, address)
+        self._born: list[list[int]] = [[] for _ in program.stages]
+        for buffer in own[len(program.having(Role.INPUT)) :]:
+            first = next((n for n, lifetimes in enumerate(self._lifetimes) if buffer in lifetimes), -1)
+            self._born[first].append(buffer)
+
+    def _lifetimes_in(self, stage: int) -> dict[int, tuple[int, int]]:
+        lifetimes: dict[int, tuple[int, int]] = {}
+        for time, launch in enumerate(self._program.stages[stage].launches):
+            for buffer in launch.buffers:
+                lifetimes[buffer] = (lifetimes.get(buffer, (time, time))[0], time)
+        return lifetimes
+
+    def plan(self, number: int, sizes: Mapping[Symbol, int]) -> Plan:
+        stage, buffers = self._program.stages[number], self._program.buffers
+        for check in stage.checks:
+            check.enforce(sizes)
+        lifetimes = {
+            buffer: span for buffer, span in self._lifetimes[number].items() if buffer not in self._places
+        }
+        nbytes = {buffer: _nbytes(buffers[buffer], sizes) for buffer in [*lifetimes, *self._born[number]]}
+        offsets, arena_bytes = plan_arena(lifetimes, nbytes, start=aligned(self._device.scratch_bytes))
+        places = self._places | {buffer: Place(ARENA, offset) for buffer, offset in offsets.items()}
+        calls = [
+            Call(
+                launch.kernel,
+                tuple(places[buffer] for buffer in launch.buffers),
+                tuple(evaluate(size, sizes) for size in launch.sizes),
+            )
+            for launch in stage.launches
+        ]
+        fresh = tuple(
+            (self.slots[buffer], concrete_shape(buffers[buffer], sizes), buffers[buffer].dtype)
+            for buffer in self._born[number]
+        )
+        return Plan(sizes, fresh, arena_bytes, self._device.bind(calls))
+
+
+def concrete_shape(buffer: Buffer, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:
+    return tuple(evaluate(size, sizes) for size in buffer.shape)
+
+
+def _nbytes(buffer: Buffer, sizes: Mapping[Symbol, int]) -> int:
+    shape = concrete_shape(buffer, sizes)
+    if math.prod(size or 1 for size in shape) * buffer.dtype.itemsize > _MOST_BYTES:
+        raise OutOfMemoryError(f"a {buffer.dtype} tensor of shape {list(shape)} is too large for any memory")
+    return math.prod(shape) * buffer.dtype.itemsize
