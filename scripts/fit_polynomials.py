@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import mpmath as mp
@@ -92,6 +93,40 @@ class Polynomial:
         return "\n".join([*lines, "}"])
 
 
+@dataclass(frozen=True)
+class ErfRatio:
+    """erf(x) = x P(x) / (x P(x) + R(x)), with R(0) = 1."""
+
+    limit: float
+    rise_terms: int
+    rest_terms: int
+
+    def fit(self) -> tuple[np.ndarray, np.ndarray, float]:
+        # Multiplied by its denominator the error is linear in the coefficients. So fit that, divided by
+        # the denominator of the round before (Sanathanan and Koerner).
+        x = chebyshev_points(0, self.limit)
+        erf = tabulate(mp.erf, x)
+        rise_powers = np.array([x**power for power in range(1, self.rise_terms + 1)])
+        rest_powers = np.array([x**power for power in range(1, self.rest_terms)])
+        columns = np.vstack([rise_powers * (1 - erf) / erf, -rest_powers])
+        denominator = np.minimum(1 / (1 - erf), 1000)
+        for solve in [*[minimax] * 9, partial(rounded_minimax, dtype="float32")]:
+            rise, rest = np.split(solve(columns / denominator, 1 / denominator), [self.rise_terms])
+            denominator = rise @ rise_powers + 1 + rest @ rest_powers
+        return rise, np.insert(rest, 0, 1), abs(rise @ rise_powers / denominator / erf - 1).max()
+
+    def source(self) -> str:
+        rise, rest, error = self.fit()
+        return "\n".join(
+            [
+                "# erf(x) = x P(x) / (x P(x) + R(x)) in float32, for 0 <= x <= ERF_LIMIT",
+                f"ERF_LIMIT = {self.limit}",
+                *(f"ERF_P = (  # relative error {error:.1e}", *listed(rise, 4), ")"),
+                *("ERF_R = (", *listed(rest, 4), ")"),
+            ]
+        )
+
+
 def odd_series(name: str, function: Callable, limit: float, **terms: int) -> Polynomial:
     def target(square):
         return (function(mp.sqrt(square)) / mp.sqrt(square) - 1) / square
@@ -104,7 +139,7 @@ def odd_series(name: str, function: Callable, limit: float, **terms: int) -> Pol
 
 
 def listed(coefficients: np.ndarray, indent: int) -> list[str]:
-    return [" " * indent + f"{value!s}," for value in coefficients]
+    return [" " * indent + f"{value!s},".replace("e+", "e") for value in coefficients]
 
 
 FITS = (
@@ -150,8 +185,10 @@ FITS = (
         (0, 6),
         target=lambda x: mp.log(mp.erfc(x)) / x,
         weight=lambda x: x * mp.erfc(x) / mp.erf(x),
-        terms={"float32": 9, "float64": 21},
+        terms={"float64": 23},
     ),
+    # Not every limit will do: rounding must leave the ratio exactly 1 there, and nowhere above 1.
+    ErfRatio(limit=4.125, rise_terms=9, rest_terms=6),
 )
 
 HEADER = '''"""Polynomial coefficients, lowest power first. `scripts/fit_polynomials.py` writes this file."""

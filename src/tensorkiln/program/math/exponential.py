@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tensorkiln.program.math.coefficients import EXP, EXPM1
 from tensorkiln.program.math.constants import LN2, split
 from tensorkiln.program.math.double_word import DoubleWord, exact_ordered_sum, exact_sum
 from tensorkiln.program.math.extrema import at_least, clamp
 from tensorkiln.program.math.floats import (
-    bits_of,
     exponent_bias,
     fraction_bits,
+    nearest_multiple,
     power_of_two,
-    rounder,
     unless_tiny,
 )
 from tensorkiln.program.math.polynomial import polynomial
 from tensorkiln.program.scalar import Scalar, where
 
 
-class _Octave(NamedTuple):
-    """The multiple n of log(2) that is nearest to an argument."""
-
-    n: Scalar
-    biased: Scalar  # an integer with n + bias in its low bits
-
-
 def exp(x: Scalar) -> Scalar:
     x = _clamp_to_two_exponents(x)
-    n, twice_biased = _octave(x, bias=2 * exponent_bias(x.dtype))
+    n, twice_biased = nearest_multiple(x, LN2, bias=2 * exponent_bias(x.dtype))
     return _scale_in_two_steps(_exp_near_zero(_reduce(x, n)), twice_biased)
 
 
@@ -37,7 +27,7 @@ def exp_nonpositive(x: Scalar) -> Scalar:
     """`exp` for x <= 0. Results below the smallest normal float may be flushed to zero."""
     bias = exponent_bias(x.dtype)
     x = at_least(x, float(-bias * LN2))  # there the exponent field is 0, and so is the power of two
-    n, biased = _octave(x, bias)
+    n, biased = nearest_multiple(x, LN2, bias)
     return _exp_near_zero(_reduce(x, n)) * power_of_two(biased, x.dtype)
 
 
@@ -49,7 +39,7 @@ def quarter_expm1(x: Scalar) -> Scalar:
     """expm1(x) / 4. It is always finite, and stops growing only after sinh and cosh have overflowed."""
     bias = exponent_bias(x.dtype)
     x = clamp(x, float(-(fraction_bits(x.dtype) + 3) * LN2), float((bias + 2.25) * LN2))
-    n, biased = _octave(x, bias - 2)
+    n, biased = nearest_multiple(x, LN2, bias - 2)
     scale = power_of_two(biased, x.dtype)
     r = _reduce(x, n)
     return scale.fma((r * r).fma(polynomial(r, EXPM1[x.dtype]), r), scale - 0.25)
@@ -59,18 +49,12 @@ def precise_exp(x: DoubleWord) -> Scalar:
     """Little more than the last rounding is lost, so a result that a float can hold comes out exactly."""
     high = _clamp_to_two_exponents(x.high)
     low = where(high.equal(x.high), x.low, 0)  # beside a huge high word, it may be huge or NaN
-    n, twice_biased = _octave(high, bias=2 * exponent_bias(high.dtype))
+    n, twice_biased = nearest_multiple(high, LN2, bias=2 * exponent_bias(high.dtype))
     ln2_high, ln2_low = split(LN2, high.dtype, 2)
     r, r_low = exact_sum(n.fma(-ln2_high, high), n.fma(-ln2_low, low))
     linear, linear_low = exact_ordered_sum(r.like(1), r)
     correction = (r * r).fma(polynomial(r, EXPM1[r.dtype]), r_low.fma(linear, linear_low))
     return _scale_in_two_steps(linear + correction, twice_biased)
-
-
-def _octave(x: Scalar, bias: int) -> _Octave:
-    offset = rounder(x.dtype) + bias
-    shifted = x.fma(float(1 / LN2), offset)
-    return _Octave(shifted - offset, bits_of(shifted))
 
 
 def _reduce(x: Scalar, n: Scalar) -> Scalar:
@@ -84,6 +68,7 @@ def _exp_near_zero(r: Scalar) -> Scalar:
 
 
 def _clamp_to_two_exponents(x: Scalar) -> Scalar:
+    """Keeps n within the sum of two floats' exponents. At the limits the result is long since 0 or inf."""
     limit = float(2 * exponent_bias(x.dtype) * LN2)
     return clamp(x, -limit, limit)
 

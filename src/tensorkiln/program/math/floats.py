@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -64,6 +65,13 @@ def unless_tiny(x: Scalar, result: Scalar) -> Scalar:
 def rounder(dtype: DType) -> float:
     """Floats near this one are 1 apart. Adding it rounds a number, and leaves it in the sum's low bits."""
     return 1.5 * 2.0 ** fraction_bits(dtype)
+
+
+def nearest_multiple(x: Scalar, step: Fraction, bias: int = 0) -> tuple[Scalar, Scalar]:
+    """The whole n nearest to x / step, and an integer with n + bias in its low bits."""
+    offset = rounder(x.dtype) + bias
+    shifted = x.fma(float(1 / step), offset)
+    return shifted - offset, bits_of(shifted)
 
 
 def power_of_two(biased_exponent: Scalar, dtype: DType) -> Scalar:

@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import math
 
+from tensorkiln.program.math.coefficients import EXPM1
 from tensorkiln.program.math.constants import LN2
 from tensorkiln.program.math.exponential import quarter_expm1
-from tensorkiln.program.math.floats import fraction_bits, unless_tiny, with_sign_of
+from tensorkiln.program.math.extrema import at_most
+from tensorkiln.program.math.floats import (
+    exponent_bias,
+    fraction_bits,
+    nearest_multiple,
+    power_of_two,
+    unless_tiny,
+    with_sign_of,
+)
 from tensorkiln.program.math.logarithm import log1p
+from tensorkiln.program.math.polynomial import polynomial
 from tensorkiln.program.scalar import Scalar, where
+
+_TANH_IS_ONE = 20  # from here on, even in float64
 
 
 def sinh(x: Scalar) -> Scalar:
@@ -23,9 +35,15 @@ def cosh(x: Scalar) -> Scalar:
 
 
 def tanh(x: Scalar) -> Scalar:
-    # With e = expm1(2x), tanh(x) is e / (e + 2).
-    quarter = quarter_expm1(2 * abs(x))
-    return unless_tiny(x, with_sign_of(x, quarter / (quarter + 0.5)))
+    # With h = expm1(2x) / 2, tanh(x) is h / (h + 1). That all but cancels the error of a large h, so this
+    # expm1 gets by with one word of log(2). Its doubling and halving are folded into the constants.
+    size = at_most(abs(x), _TANH_IS_ONE)
+    n, biased = nearest_multiple(size, LN2 / 2, exponent_bias(x.dtype))
+    r = n.fma(float(-LN2 / 2), size)
+    coefficients = [2 ** (power + 1) * value for power, value in enumerate(EXPM1[x.dtype])]
+    scale = power_of_two(biased, x.dtype)
+    h = scale.fma((r * r).fma(polynomial(r, coefficients), r), scale.fma(0.5, -0.5))
+    return with_sign_of(x, h / (h + 1))
 
 
 def asinh(x: Scalar) -> Scalar:

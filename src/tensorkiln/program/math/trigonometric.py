@@ -8,7 +8,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.program.math.coefficients import SIN, TAN
 from tensorkiln.program.math.constants import PI, split
 from tensorkiln.program.math.extrema import clamp
-from tensorkiln.program.math.floats import bits_of, rounder
+from tensorkiln.program.math.floats import bits_of, nearest_multiple, rounder, unless_tiny
 from tensorkiln.program.math.huge_angles import quarter_turns
 from tensorkiln.program.math.polynomial import odd_series, polynomial
 from tensorkiln.program.scalar import Scalar, rarely, where
@@ -19,8 +19,8 @@ _LARGEST_ORDINARY = {dtypes.float32: 2.0**18, dtypes.float64: 2.0**40}
 
 def sin(x: Scalar) -> Scalar:
     # sin(x) = (-1)**n sin(x - n pi)
-    shifted = x.fma(float(1 / PI), rounder(x.dtype))
-    angle = _negate_if_odd(_reduce(x, shifted - rounder(x.dtype), PI), bits_of(shifted))
+    n, low_bits = nearest_multiple(x, PI)
+    angle = _negate_if_odd(_reduce(x, n, PI), low_bits)
     return _sine(rarely(_is_huge(x), _fold_huge(x, phase=0), angle))
 
 
@@ -32,11 +32,11 @@ def cos(x: Scalar) -> Scalar:
 
 
 def tan(x: Scalar) -> Scalar:
-    shifted = x.fma(float(2 / PI), rounder(x.dtype))
-    ordinary = _tangent(_reduce(x, shifted - rounder(x.dtype), PI / 2), bits_of(shifted))
+    n, low_bits = nearest_multiple(x, PI / 2)
+    ordinary = _tangent(_reduce(x, n, PI / 2), low_bits)
     quadrant, fraction = quarter_turns(x)
     huge = _tangent((fraction * float(PI / 2)).convert(x.dtype), quadrant)
-    return rarely(_is_huge(x), huge, where(x.equal(0), x, ordinary))
+    return rarely(_is_huge(x), huge, unless_tiny(x, ordinary))
 
 
 def _is_huge(x: Scalar) -> Scalar:
