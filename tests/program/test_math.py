@@ -138,7 +138,6 @@ def values_to_cast(dtype):
         return np.array([False, True])
     if dtype in dtypes.INTEGERS:
         return np.concatenate([special_values(dtype), any_bits(np.random.default_rng(0), dtype)[:200]])
-    # All are float32 values, since ml_dtypes rounds twice on the way from float64 to bfloat16.
     edges = np.exp2([7, 8, 15, 16, 31, 32, 63, 64], dtype=np.float32)
     edges = np.concatenate([edges, np.nextafter(edges, 0), edges - 1, edges + 1])
     (samples,) = singles(np.random.default_rng(0), dtypes.float32)
