@@ -174,6 +174,16 @@ def test_float64_is_rounded_once_to_a_half(half):
         np.testing.assert_array_equal(result.view(np.uint16), expected | (sign << 15))
 
 
+@pytest.mark.parametrize("dtype", [dtypes.int32, dtypes.uint32, dtypes.int64, dtypes.uint64], ids=str)
+def test_an_integer_is_rounded_once_to_bfloat16(dtype):
+    step = 1 << (8 * dtype.itemsize - 9)  # between the bfloat16 values from 128 steps to 256
+    x = np.array([tie * step // 2 + nudge for tie in (257, 259) for nudge in (-1, 0, 1)], dtype)
+    expected = np.array([128, 128, 129, 129, 130, 130], np.float64) * step
+    for sign in (1, -1) if dtype in dtypes.SIGNED else (1,):
+        result = run("astype", sign * x, dtype=dtypes.bfloat16)
+        np.testing.assert_array_equal(result.astype(np.float64), sign * expected)
+
+
 @pytest.mark.parametrize("half", HALVES, ids=str)
 def test_widen_bits_on_every_value(half):
     result = evaluate(lambda bits: widen_bits(bits, half), EVERY_UINT16)

@@ -16,6 +16,8 @@ def astype(x: Scalar, dtype: DType) -> Scalar:
     x = x.convert(dtypes.computed_as(x.dtype))
     if dtype == dtypes.bool_:
         return x.not_equal(0)
+    if dtype == dtypes.bfloat16 and x.dtype in dtypes.INTEGERS and x.dtype.itemsize > 2:
+        x = _integer_to_odd(x)  # float16 needs no such care: it overflows while float32 is still exact
     if dtype in dtypes.HALVES:
         single = _round_to_odd(x) if x.dtype == dtypes.float64 else x.convert(dtypes.float32)
         return single.convert(dtype)
@@ -44,3 +46,12 @@ def _round_to_odd(x: Scalar) -> Scalar:
     back = nearest.convert(x.dtype)
     truncated = bits_of(nearest) - (abs(back) > abs(x)).convert(dtypes.int32)
     return (truncated | back.not_equal(x).convert(dtypes.int32)).bitcast(dtypes.float32)
+
+
+def _integer_to_odd(x: Scalar) -> Scalar:
+    """An integer as a float64. As in `_round_to_odd`, one bit stands for all those that may not fit."""
+    if x.dtype.itemsize == 8:
+        spare = (1 << (64 - 53)) - 1
+        odd = where((x & spare).equal(0), x, (x | (2 * spare + 1)) - spare)
+        x = where(abs(x.convert(dtypes.float64)) < 2.0**53, x, odd)
+    return x.convert(dtypes.float64)
