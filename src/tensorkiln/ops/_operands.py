@@ -16,7 +16,7 @@ from tensorkiln.base.errors import ArgumentError, ShapeError
 from tensorkiln.ir.leaves import SizeLike, as_size, constant
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Trait, primitive
-from tensorkiln.ir.types import TensorType
+from tensorkiln.ir.types import Shape, TensorType
 from tensorkiln.ops._rules import same_shape, tensor_rule
 from tensorkiln.symbolic import Expr
 
@@ -65,6 +65,10 @@ def known_rank(x: Value) -> int | None:
     return x.type.rank if isinstance(x.type, TensorType) else None
 
 
+def known_shape(x: Value) -> Shape | None:
+    return x.type.shape if isinstance(x.type, TensorType) and isinstance(x.type.shape, tuple) else None
+
+
 def cast(x: Operand, dtype: DType) -> Value:
     """`x` as a value of `dtype`, with no node that does nothing. Python numbers are converted exactly."""
     if isinstance(x, int | float):
@@ -73,6 +77,11 @@ def cast(x: Operand, dtype: DType) -> Value:
     value = as_value(x)
     current = known_dtype(value)
     return value if current is not None and current == dtype else astype(value, dtype)
+
+
+def widened(x: Value) -> Value:
+    """`x` in the dtype that it is computed in, so that a chain of operators rounds only once."""
+    return cast(x, dtypes.float32) if known_dtype(x) in dtypes.HALVES else x
 
 
 def promoted(*operands: Operand) -> list[Value]:
@@ -93,7 +102,7 @@ def promoted(*operands: Operand) -> list[Value]:
 
 
 def as_axis(axis: int, x: Value, *, extra: int = 0) -> int:
-    """`axis` counted from the front, among `extra` more axes than `x` has. Kept as is if the rank is unknown."""
+    """`axis` counted from the front, among `extra` more axes than `x` has, if its rank is known."""
     axis, rank = as_integer(axis, "an axis"), known_rank(x)
     if rank is None:
         return axis
@@ -118,3 +127,9 @@ def as_integer(value: Any, role: str) -> int:
         return operator.index(value)
     except TypeError:
         raise ArgumentError(f"{role} must be an integer, not {value!r}") from None
+
+
+def as_real(value: Any, role: str) -> float:
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise ArgumentError(f"{role} must be a number, not {value!r}")
+    return float(value)

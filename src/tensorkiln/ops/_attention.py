@@ -1,0 +1,64 @@
+"""Attention, written in the form that the compiler recognises and fuses."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkiln.base import dtypes
+from tensorkiln.ir.node import Value
+from tensorkiln.ops._activations import softmax
+from tensorkiln.ops._axes import matrix_transpose
+from tensorkiln.ops._elementwise import isnan, rsqrt
+from tensorkiln.ops._inlined import inlined
+from tensorkiln.ops._operands import Operand, as_real, as_value, cast, promoted
+from tensorkiln.ops._pieces import repeat
+from tensorkiln.ops._products import causal_mask, matmul
+from tensorkiln.ops._requirements import as_floats, requiring, with_rank
+from tensorkiln.ops._rules import check_dtype
+from tensorkiln.ops._scalar import where
+from tensorkiln.symbolic import Size, equal, maximum
+
+
+@inlined
+def scaled_dot_product_attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Value:
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`, on tensors `[..., heads, length, width]`.
+
+    A boolean mask is true where a query may attend. A query that is masked entirely gives zeros.
+    `scale` defaults to `1 / sqrt(width)`. With `enable_gqa`, groups of query heads share a key head.
+    """
+    q, k, v = (as_floats(with_rank(x, at_least=3 if enable_gqa else 2)) for x in promoted(query, key, value))
+    if enable_gqa:
+        k, v = _with_heads(k, q.shape[-3]), _with_heads(v, q.shape[-3])
+    scores = matmul(q, matrix_transpose(k)) * (
+        _default_scale(q) if scale is None else as_real(scale, "scale")
+    )
+    if attn_mask is not None:
+        scores = _masked(scores, as_value(attn_mask))
+    weights = softmax(causal_mask(scores) if is_causal else scores, axis=-1)
+    return matmul(weights if attn_mask is None else where(isnan(weights), 0, weights), v)
+
+
+def _default_scale(q: Value) -> Value | float:
+    width = maximum(q.shape[-1], 1)
+    if isinstance(width, int):
+        return 1 / math.sqrt(width)
+    return cast(rsqrt(cast(width, dtypes.computed_as(q.dtype))), q.dtype)
+
+
+def _with_heads(x: Value, heads: Size) -> Value:
+    copies = heads // maximum(x.shape[-3], 1)
+    x = requiring(x, equal(copies * x.shape[-3], heads), f"the shared heads must divide the query's {heads}")
+    return repeat(x, copies, axis=-3)
+
+
+def _masked(scores: Value, mask: Value) -> Value:
+    check_dtype(mask.dtype, dtypes.FLOATS | dtypes.BOOL, f"the mask, {mask.type},")
+    return where(mask, scores, -math.inf) if mask.dtype == dtypes.bool_ else scores + cast(mask, scores.dtype)

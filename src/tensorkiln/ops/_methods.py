@@ -1,0 +1,88 @@
+"""Python's operators on `Value`. They are bound from here, because `ir` lies below the operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.base.errors import ArgumentError
+from tensorkiln.ir.node import Value
+from tensorkiln.ops import _scalar as scalar
+from tensorkiln.ops._axes import matrix_transpose, permuted
+from tensorkiln.ops._elementwise import bitwise_invert, positive
+from tensorkiln.ops._pieces import unstack
+from tensorkiln.ops._products import matmul
+from tensorkiln.ops._requirements import fixed_size
+from tensorkiln.ops._subscripts import subscript
+from tensorkiln.symbolic import Expr
+
+_UNARY: dict[str, Callable[..., Value]] = {
+    "neg": scalar.negative,
+    "pos": positive,
+    "abs": scalar.abs,
+    "invert": bitwise_invert,
+}
+_BINARY: dict[str, Callable[..., Value]] = {
+    "add": scalar.add,
+    "sub": scalar.subtract,
+    "mul": scalar.multiply,
+    "truediv": scalar.divide,
+    "floordiv": scalar.floor_divide,
+    "mod": scalar.remainder,
+    "pow": scalar.pow,
+    "matmul": matmul,
+    "and": scalar.bitwise_and,
+    "or": scalar.bitwise_or,
+    "xor": scalar.bitwise_xor,
+    "lshift": scalar.bitwise_left_shift,
+    "rshift": scalar.bitwise_right_shift,
+}
+_ORDERS: dict[str, Callable[..., Value]] = {
+    "lt": scalar.less,
+    "le": scalar.less_equal,
+    "gt": scalar.greater,
+    "ge": scalar.greater_equal,
+}
+
+
+def _method(function: Callable[..., Value]) -> Callable[..., Value]:
+    # An operator record is no function, so Python would not pass it `self`.
+    return lambda *operands: function(*operands)
+
+
+def _reflected(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda x, other: function(other, x)
+
+
+def _equality(function: Callable[..., Value]) -> Callable[..., Any]:
+    """Compare elements with whatever has some. Anything else, such as None, is simply not equal."""
+    comparable = (Value, Expr, int, float, list, tuple, np.ndarray, np.generic)
+    return lambda x, other: function(x, other) if isinstance(other, comparable) else NotImplemented
+
+
+def _length(x: Value) -> int:
+    if not x.ndim:
+        raise ArgumentError(f"a scalar has no length: {x.type}")
+    return fixed_size(x, 0)
+
+
+def _rows(x: Value) -> Iterator[Value]:
+    return iter(unstack(x) if _length(x) else ())
+
+
+def bind_methods() -> None:
+    methods: dict[str, Any] = {
+        **{f"__{name}__": _method(function) for name, function in (_UNARY | _BINARY | _ORDERS).items()},
+        **{f"__r{name}__": _reflected(function) for name, function in _BINARY.items()},
+        "__eq__": _equality(scalar.equal),
+        "__ne__": _equality(scalar.not_equal),
+        "__getitem__": subscript,
+        "__len__": _length,
+        "__iter__": _rows,
+        "T": property(lambda x: permuted(x, range(x.ndim)[::-1]), doc="The axes in reverse order."),
+        "mT": property(matrix_transpose),
+    }
+    for name, method in methods.items():
+        setattr(Value, name, method)

@@ -1,0 +1,140 @@
+"""Taking tensors apart, and putting them together from pieces or copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.base import dtypes
+from tensorkiln.base.errors import InvalidValueError, ShapeError
+from tensorkiln.ir.leaves import ShapeLike, as_shape, as_size
+from tensorkiln.ir.node import Value
+from tensorkiln.ir.types import Shape
+from tensorkiln.ops._axes import expand_dims, flatten, reshaped, squeeze, stretched
+from tensorkiln.ops._folds import reduce, scan
+from tensorkiln.ops._gather import advanced_index, read_size
+from tensorkiln.ops._inlined import inlined
+from tensorkiln.ops._operands import Axes, Operand, as_axis, as_integer, as_value, cast
+from tensorkiln.ops._requirements import fixed_size, requiring
+from tensorkiln.ops._rules import check_dtype, with_size
+from tensorkiln.ops._scalar import not_equal, where
+from tensorkiln.ops._searching import searchsorted
+from tensorkiln.ops._slices import narrow
+from tensorkiln.ops._views import concat, iota
+from tensorkiln.symbolic import Expr, Size, equal, maximum
+
+
+@inlined
+def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Value:
+    """Join arrays of one shape along a new axis."""
+    return concat([expand_dims(x, axis) for x in arrays], axis=axis)
+
+
+@inlined
+def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Value, ...]:
+    x = as_value(x)
+    axis = as_axis(axis, x)
+    return tuple(squeeze(narrow(x, axis, place, 1), axis) for place in range(fixed_size(x, axis)))
+
+
+@inlined
+def split(x: Operand, /, split_size_or_sections: ShapeLike, axis: int = 0) -> tuple[Value, ...]:
+    """Cut into pieces of the listed sizes, or of one size, where the last piece may be shorter."""
+    x = as_value(x)
+    axis, sizes = as_axis(axis, x), as_shape(split_size_or_sections)
+    if not isinstance(split_size_or_sections, list | tuple | np.ndarray):
+        sizes = _chunks(fixed_size(x, axis), as_integer(sizes[0], "the size of a piece"))
+    x = requiring(x, equal(sum(sizes), x.shape[axis]), f"the pieces {list(sizes)} must add up to axis {axis}")
+    return tuple(narrow(x, axis, sum(sizes[:place]), size) for place, size in enumerate(sizes))
+
+
+def _chunks(total: int, size: int) -> Shape:
+    if size < 1:
+        raise InvalidValueError(f"the size of a piece must be positive, not {size}")
+    return tuple(min(size, total - start) for start in range(0, max(total, 1), size))
+
+
+@inlined
+def tile(x: Operand, repetitions: ShapeLike, /) -> Value:
+    """Repeat the whole of `x` along each axis. The shorter of its shape and `repetitions` gets leading 1s."""
+    x, counts = as_value(x), as_shape(repetitions)
+    rank = max(x.ndim, len(counts))
+    x = reshaped(x, (*[1] * (rank - x.ndim), *x.shape))
+    for axis, count in enumerate(counts, rank - len(counts)):
+        x = _copied(x, axis, count, copies_axis=axis)
+    return x
+
+
+def _copied(x: Value, axis: int, count: Size, *, copies_axis: int) -> Value:
+    """Broadcast along a new axis next to `axis`, and merge the two."""
+    if count == 1:
+        return x
+    copies = expand_dims(x, copies_axis)
+    return flatten(stretched(copies, with_size(copies.shape, copies_axis, count)), axis, axis + 1)
+
+
+@inlined
+def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Value:
+    """Repeat each element, all equally often or each by its own count. With no axis, flatten first."""
+    x = flatten(x) if axis is None else as_value(x)
+    axis = as_axis(axis or 0, x)
+    if isinstance(repeats, int | np.integer | str | Expr):
+        return _copied(x, axis, as_size(repeats), copies_axis=axis + 1)
+    counts = as_value(repeats)
+    check_dtype(counts.dtype, dtypes.INTEGERS, f"the counts, {counts.type},")
+    counts = stretched(cast(counts, dtypes.int64), (x.shape[axis],))
+    owners = searchsorted(scan(counts, "sum", 0), iota(_total(repeats, counts)), side="right")
+    return advanced_index(x, [owners], axis=axis)
+
+
+def _total(repeats: Any, counts: Value) -> Size:
+    if isinstance(repeats, Value):
+        # A negative count makes the size negative, which the engine refuses.
+        least = reduce(counts, "min")
+        return read_size(squeeze(where(least < 0, least, reduce(counts, "sum")), 0))
+    given = np.asarray(repeats)
+    if (given < 0).any():
+        raise InvalidValueError(f"a count is negative: {given.min()}")
+    return int(given.sum()) * (counts.shape[0] if given.size == 1 else 1)
+
+
+@inlined
+def roll(x: Operand, /, shift: ShapeLike, *, axis: Axes = None) -> Value:
+    """Shift elements toward the end, and bring those that leave back in at the front."""
+    x, shifts = as_value(x), as_shape(shift)
+    if axis is None:
+        return reshaped(roll(flatten(x), shifts, axis=0), x.shape)
+    axes = [as_axis(each, x) for each in (axis if isinstance(axis, Sequence) else [axis])]
+    if len(shifts) not in (1, len(axes)):
+        raise ShapeError(f"the shifts {list(shifts)} don't match the axes {axes}")
+    for place, distance in zip(axes, shifts * len(axes), strict=False):
+        size = x.shape[place]
+        if (moved := distance % maximum(size, 1)) != 0:
+            x = concat([narrow(x, place, size - moved, moved), narrow(x, place, 0, size - moved)], axis=place)
+    return x
+
+
+@inlined
+def diff(
+    x: Operand,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: Operand | None = None,
+    append: Operand | None = None,
+) -> Value:
+    """The differences between neighbours, taken `n` times."""
+    x = as_value(x)
+    axis = as_axis(axis, x)
+    if as_integer(n, "n") < 0:
+        raise InvalidValueError(f"n can't be negative: {n}")
+    if prepend is not None or append is not None:
+        x = concat([piece for piece in (prepend, x, append) if piece is not None], axis=axis)
+    size = x.shape[axis]
+    for order in range(1, n + 1):
+        later, earlier = (narrow(x, axis, start, maximum(size - order, 0)) for start in (1, 0))
+        x = not_equal(later, earlier) if x.dtype == dtypes.bool_ else later - earlier
+    return x
