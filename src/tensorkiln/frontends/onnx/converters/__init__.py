@@ -1,0 +1,27 @@
+"""The converters, one file a family. Importing this package registers them."""
+
+from tensorkiln.frontends.onnx.converters import (
+    activations,
+    creation,
+    elementwise,
+    indexing,
+    layout,
+    norms,
+    products,
+    reductions,
+    resize,
+    windows,
+)
+
+__all__ = [
+    "activations",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layout",
+    "norms",
+    "products",
+    "reductions",
+    "resize",
+    "windows",
+]

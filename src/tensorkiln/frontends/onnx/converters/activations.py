@@ -1,0 +1,98 @@
+"""Activations, and the softmax family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorkiln import ops
+from tensorkiln.frontends.onnx.converters.arguments import along, as_matrix, axis_of, cast, choose
+from tensorkiln.frontends.onnx.converters.elementwise import converts_directly
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.ir import Value
+
+converts_directly(
+    {
+        "HardSwish": ops.hardswish,
+        "Mish": ops.mish,
+        "Relu": ops.relu,
+        "Sigmoid": ops.sigmoid,
+        "Softplus": ops.softplus,
+        "Softsign": ops.softsign,
+    }
+)
+
+
+@converts("Gelu")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    return ops.gelu(x, approximate=choose("approximate", approximate, {"none": "none", "tanh": "tanh"}))
+
+
+@converts("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return ops.leaky_relu(x, negative_slope=alpha)
+
+
+@converts("PRelu")
+def prelu(x: Value, slope: Value) -> Value:
+    return ops.where(x < 0, x * slope, x)
+
+
+@converts("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ops.elu(x, alpha=alpha)
+
+
+@converts("Celu")
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ops.celu(x, alpha=alpha)
+
+
+@converts("Selu")
+def selu(
+    x: Value, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875
+) -> Value:
+    return gamma * ops.elu(x, alpha=alpha)
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return ops.clip(alpha * x + beta, 0.0, 1.0)
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ops.where(x > alpha, x, 0)
+
+
+@converts("Softmax", since=13)
+def softmax(x: Value, *, axis: int = -1) -> Value:
+    return ops.softmax(x, axis=axis)
+
+
+@converts("LogSoftmax", since=13)
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    return ops.log_softmax(x, axis=axis)
+
+
+@converts("Hardmax", since=13)
+def hardmax(x: Value, *, axis: int = -1) -> Value:
+    axis = axis_of(x, axis)
+    positions = along(ops.iota(x.shape[axis]), axis, x.ndim)
+    return cast(ops.equal(positions, ops.argmax(x, axis=axis, keepdims=True)), x.dtype)
+
+
+def _over_trailing_axes(over_last_axis: Callable[[Value], Value]) -> Callable[..., Value]:
+    """Before opset 13, the family treats all axes from `axis` on as one."""
+
+    def convert(x: Value, *, axis: int = 1) -> Value:
+        axis = axis_of(x, axis)
+        if axis == x.ndim - 1:
+            return over_last_axis(x)
+        return ops.reshape(over_last_axis(as_matrix(x, axis)), x.shape)
+
+    return convert
+
+
+converts("Softmax")(_over_trailing_axes(softmax))
+converts("LogSoftmax")(_over_trailing_axes(log_softmax))
+converts("Hardmax")(_over_trailing_axes(hardmax))

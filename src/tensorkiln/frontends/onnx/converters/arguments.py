@@ -1,0 +1,71 @@
+"""Checking and normalising the arguments that several families of converters share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sized
+from typing import TypeVar
+
+from tensorkiln import ops
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import ShapeError, UnsupportedError
+from tensorkiln.ir import Value
+from tensorkiln.symbolic import Size, product
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else ops.astype(x, dtype)
+
+
+def choose(attribute: str, given: K, choices: Mapping[K, T]) -> T:
+    if given not in choices:
+        raise UnsupportedError(f"{attribute} = {given!r} is not supported, only {list(choices)}")
+    return choices[given]
+
+
+def axis_of(x: Value, axis: int) -> int:
+    """`axis` counted from the front."""
+    if not -x.ndim <= axis < x.ndim:
+        raise ShapeError(f"axis {axis} is out of range for {x.type}")
+    return axis % x.ndim
+
+
+def axes_of(x: Value, axes: Iterable[int] | None) -> list[int]:
+    """Distinct axes counted from the front. None means all."""
+    found = [axis_of(x, axis) for axis in (range(x.ndim) if axes is None else axes)]
+    if len(set(found)) < len(found):
+        raise ShapeError(f"an axis is repeated in {found}")
+    return found
+
+
+def require_length(length: int, **lists: Sized) -> None:
+    for name, items in lists.items():
+        if len(items) != length:
+            raise ShapeError(f"{name!r} must have {length} elements, not {len(items)}")
+
+
+def require_rank(x: Value, least: int, most: int | None = None) -> None:
+    if x.ndim < least or (most is not None and x.ndim > most):
+        raise ShapeError(f"the rank must be {least if least == most else f'at least {least}'}: {x.type}")
+
+
+def as_scalar(x: Value) -> Value:
+    """Exporters often write a vector of one element where ONNX asks for a scalar."""
+    return ops.reshape(x, ()) if x.ndim else x
+
+
+def as_matrix(x: Value, axis: int) -> Value:
+    """The axes before `axis` merged into rows, and the others into columns."""
+    return ops.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """The vector, shaped to broadcast along `axis` of a tensor of that rank."""
+    require_rank(vector, 1, 1)
+    return ops.reshape(vector, (*vector.shape, *[1] * (rank - 1 - axis)))
+
+
+def part(x: Value, axis: int, index: slice | Size) -> Value:
+    return x[(*[slice(None)] * axis, index)]

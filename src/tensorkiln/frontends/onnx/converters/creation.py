@@ -1,0 +1,75 @@
+"""Tensors made from attributes and sizes, not from other tensors' elements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import Array, DType
+from tensorkiln.base.errors import InvalidValueError, ModelError
+from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choose, require_rank
+from tensorkiln.frontends.onnx.registry import Floats, Ints, ReadSize, Sizes, converts
+from tensorkiln.ir import Value
+from tensorkiln.symbolic import product
+
+
+@converts("Constant")
+def constant(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Floats | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Value:
+    given = [value] if value is not None else []
+    given += [np.array(each, np.float32) for each in (value_float, value_floats) if each is not None]
+    given += [np.array(each, np.int64) for each in (value_int, value_ints) if each is not None]
+    if len(given) != 1:
+        raise ModelError(f"a Constant needs one value, not {len(given)}")
+    return ops.constant(given[0])
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(shape: Sizes, *, value: Array | None = None) -> Value:
+    return ops.broadcast_to(as_scalar(ops.constant(0.0 if value is None else value)), shape)
+
+
+@converts("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    sizes = x.shape[start:end]
+    return ops.stack([ops.size_value(size) for size in sizes]) if sizes else ops.constant([], dtypes.int64)
+
+
+@converts("Size")
+def size_of(x: Value) -> Value:
+    return ops.size_value(product(x.shape))
+
+
+@converts("EyeLike")
+def eye_like(x: Value, *, dtype: DType | None = None, k: int = 0) -> Value:
+    require_rank(x, 2, 2)
+    rows, columns = map(ops.iota, x.shape)
+    return cast(ops.equal(rows[:, None] + k, columns), x.dtype if dtype is None else dtype)
+
+
+@converts("Range")
+def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1, read_size: ReadSize) -> Value:
+    choose("stash_type", stash_type, {1: dtypes.float32})
+    dtype = start.dtype
+    working = dtypes.computed_as(dtype) if dtype in dtypes.FLOATS else dtypes.int64
+    start, limit, delta = (cast(as_scalar(x), working) for x in (start, limit, delta))
+    if _is_literally(delta, 0):
+        raise InvalidValueError("'delta' can't be 0")
+    if dtype in dtypes.FLOATS:
+        count = cast(ops.ceil(cast(limit - start, dtypes.float64) / delta), dtypes.int64)
+    else:
+        count = -((start - limit) // delta)
+    steps = cast(ops.iota(read_size(ops.maximum(count, 0))), working)
+    steps = steps if _is_literally(delta, 1) else steps * delta
+    return cast(steps if _is_literally(start, 0) else start + steps, dtype)
+
+
+def _is_literally(scalar: Value, number: int) -> bool:
+    return scalar.op is ops.constant and bool(scalar.attrs["value"] == number)

@@ -1,0 +1,164 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import UnsupportedError
+from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choose
+from tensorkiln.frontends.onnx.registry import Floats, converts
+from tensorkiln.ir import Value
+
+_SAME_MEANING: dict[str, Callable[..., Value]] = {
+    "Abs": ops.abs,
+    "Acos": ops.acos,
+    "Acosh": ops.acosh,
+    "Add": ops.add,
+    "And": ops.bitwise_and,
+    "Asin": ops.asin,
+    "Asinh": ops.asinh,
+    "Atan": ops.atan,
+    "Atanh": ops.atanh,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseNot": ops.bitwise_invert,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Ceil": ops.ceil,
+    "Cos": ops.cos,
+    "Cosh": ops.cosh,
+    "Equal": ops.equal,
+    "Erf": ops.erf,
+    "Exp": ops.exp,
+    "Expm1": ops.expm1,
+    "Floor": ops.floor,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "IsNaN": ops.isnan,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Log": ops.log,
+    "Log1p": ops.log1p,
+    "Mul": ops.multiply,
+    "Neg": ops.negative,
+    "Not": ops.logical_not,
+    "Or": ops.bitwise_or,
+    "Reciprocal": ops.reciprocal,
+    "Round": ops.round,
+    "Sign": ops.sign,
+    "Sin": ops.sin,
+    "Sinh": ops.sinh,
+    "Sqrt": ops.sqrt,
+    "Sub": ops.subtract,
+    "Tan": ops.tan,
+    "Tanh": ops.tanh,
+    "Where": ops.where,
+    "Xor": ops.bitwise_xor,
+}
+
+
+def converts_directly(table: dict[str, Callable[..., Value]]) -> None:
+    """Register operators that have no attributes and take their inputs as they come."""
+
+    def forward_to(function: Callable[..., Value]) -> Callable[..., Value]:
+        return lambda *inputs: function(*inputs)
+
+    for operator, function in table.items():
+        converts(operator)(forward_to(function))
+
+
+converts_directly(_SAME_MEANING)
+
+
+@converts("Identity")
+def identity(x: Value) -> Value:
+    return x
+
+
+@converts("Dropout")
+def dropout(
+    x: Value, ratio: Value | None = None, training_mode: Floats = (), *, seed: int = 0
+) -> Iterator[Value]:
+    if any(training_mode):
+        raise UnsupportedError("training_mode is on: export the model for inference")
+    yield x
+    yield ops.broadcast_to(ops.constant(True), x.shape)
+
+
+@converts("Cast")
+def cast_to(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast(x, to)  # the other attributes concern only 8-bit floats
+
+
+@converts("CastLike")
+def cast_like(x: Value, target_type: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast(x, target_type.dtype)
+
+
+@converts("Div")
+def divide(a: Value, b: Value) -> Value:
+    return ops.trunc_divide(a, b) if a.dtype in dtypes.INTEGERS else a / b
+
+
+@converts("Mod")
+def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    return choose("fmod", fmod, {0: ops.remainder, 1: ops.fmod})(a, b)
+
+
+@converts("Pow")
+def power(base: Value, exponent: Value) -> Value:
+    if base.dtype in dtypes.FLOATS:
+        return cast(ops.pow(base, exponent), base.dtype)
+    working = dtypes.float64 if exponent.dtype in dtypes.FLOATS else base.dtype
+    return cast(ops.pow(cast(base, working), cast(exponent, working)), base.dtype)
+
+
+@converts("BitShift")
+def shift(x: Value, amount: Value, *, direction: str) -> Value:
+    shifts = {"LEFT": ops.bitwise_left_shift, "RIGHT": ops.bitwise_right_shift}
+    return choose("direction", direction, shifts)(x, amount)
+
+
+@converts("IsInf")
+def is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return ops.isinf(x)
+    if detect_negative or detect_positive:
+        return ops.equal(x, math.inf if detect_positive else -math.inf)
+    return ops.broadcast_to(ops.constant(False), x.shape)
+
+
+@converts("Clip")
+def clip_to_attributes(x: Value, *, min: float | None = None, max: float | None = None) -> Value:
+    return clip(x, *(None if bound is None else cast(ops.constant(bound), x.dtype) for bound in (min, max)))
+
+
+@converts("Clip", since=11)
+def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    # In this order the upper bound wins where the two cross.
+    x = x if low is None else ops.maximum(x, as_scalar(low))
+    return x if high is None else ops.minimum(x, as_scalar(high))
+
+
+@converts("Max")
+def maximum(*inputs: Value) -> Value:
+    return functools.reduce(ops.maximum, inputs)
+
+
+@converts("Min")
+def minimum(*inputs: Value) -> Value:
+    return functools.reduce(ops.minimum, inputs)
+
+
+@converts("Sum")
+def total(*inputs: Value) -> Value:
+    return functools.reduce(ops.add, inputs)
+
+
+@converts("Mean")
+def mean(*inputs: Value) -> Value:
+    return total(*inputs) / len(inputs)

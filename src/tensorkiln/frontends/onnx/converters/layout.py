@@ -1,0 +1,183 @@
+"""Operators that rearrange elements in a way that doesn't depend on data."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.base.errors import InvalidValueError, ModelError, UnsupportedError
+from tensorkiln.frontends.onnx.converters.arguments import (
+    as_matrix,
+    as_scalar,
+    axes_of,
+    axis_of,
+    cast,
+    choose,
+    require_length,
+    require_rank,
+)
+from tensorkiln.frontends.onnx.registry import Elements, Ints, Offsets, ReadSize, Sizes, converts
+from tensorkiln.ir import Value
+from tensorkiln.ops._requirements import requiring
+from tensorkiln.symbolic import (
+    Expr,
+    Size,
+    any_of,
+    at_least,
+    ceil_div,
+    equal,
+    product,
+)
+
+
+@converts("Reshape")
+def reshape(x: Value, shape: Elements, *, allowzero: int = 0, read_size: ReadSize) -> Value:
+    copied = () if allowzero else x.shape  # what a 0 stands for, axis by axis
+    sizes = _resolve_data(x, shape, copied, read_size)
+    for axis, (new, old) in enumerate(zip(shape, copied, strict=False)):
+        if isinstance(new, Expr) and new != old:
+            # A symbolic size is taken literally, which is right unless it is 0 where the input's is not.
+            literal = any_of(at_least(new, 1), equal(old, 0))
+            x = requiring(x, literal, f"in a reshape, a size of 0 would stand for that of axis {axis}")
+        elif isinstance(new, int) and new == 0:
+            sizes[axis] = old
+    return ops.reshape(x, sizes)
+
+
+def _resolve_data(x: Value, shape: Elements, copied: Sizes, read_size: ReadSize) -> list[Size]:
+    """An element that comes from data may turn out to be 0 or -1, so the graph has to work out its size."""
+    if not any(isinstance(size, Value) for size in shape):
+        return [size for size in shape if not isinstance(size, Value)]
+    elements = [size if isinstance(size, Value) else ops.size_value(size) for size in shape]
+    for axis, old in enumerate(copied[: len(shape)]):
+        elements[axis] = ops.where(ops.equal(elements[axis], 0), old, elements[axis])
+    # If one element is -1, the product of all is minus that of the others.
+    rest = ops.size_value(product(x.shape)) // ops.maximum(-ops.prod(ops.stack(elements)), 1)
+    return [
+        read_size(ops.where(ops.equal(element, -1), rest, element)) if isinstance(size, Value) else size
+        for size, element in zip(shape, elements, strict=True)
+    ]
+
+
+@converts("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    return as_matrix(x, axis if axis == x.ndim else axis_of(x, axis))
+
+
+@converts("Squeeze")
+def squeeze(x: Value, axes: Ints = ()) -> Value:
+    if axes:
+        return ops.squeeze(x, axis=tuple(axes))
+    for size in x.shape:
+        if isinstance(size, Expr) and not equal(size, 1).is_impossible:
+            raise UnsupportedError(
+                f"with no axes, the rank depends on whether {size} is 1: fix that with shapes={{...}}"
+            )
+    return ops.reshape(x, [size for size in x.shape if size != 1])
+
+
+@converts("Unsqueeze")
+def unsqueeze(x: Value, axes: Ints) -> Value:
+    return ops.expand_dims(x, axes)
+
+
+@converts("Transpose")
+def transpose(x: Value, *, perm: Ints | None = None) -> Value:
+    return ops.permute_dims(x, range(x.ndim)[::-1] if perm is None else perm)
+
+
+@converts("Expand")
+def expand(x: Value, shape: Sizes) -> Value:
+    # The target's sizes stretch too, where they are 1.
+    return ops.broadcast_arrays(x, ops.broadcast_to(ops.constant(False), shape))[0]
+
+
+@converts("Tile")
+def tile(x: Value, repeats: Sizes) -> Value:
+    require_length(x.ndim, repeats=repeats)
+    return ops.tile(x, tuple(repeats))
+
+
+@converts("Concat")
+def concat(*inputs: Value, axis: int) -> Value:
+    return ops.concat(inputs, axis=axis)
+
+
+@converts("Split")
+def split(
+    x: Value, split: Sizes = (), *, axis: int = 0, num_outputs: int | None = None, output_count: int
+) -> list[Value]:
+    axis = axis_of(x, axis)
+    if num_outputs not in (None, output_count):
+        raise ModelError(f"num_outputs is {num_outputs}, but there are {output_count} outputs")
+    if not split:
+        size = x.shape[axis]
+        chunk = size // output_count if num_outputs is None else ceil_div(size, output_count)
+        last = chunk if num_outputs is None else size - chunk * (output_count - 1)
+        split = [*[chunk] * (output_count - 1), last]
+    require_length(output_count, split=split)
+    return list(ops.split(x, list(split), axis))
+
+
+@converts("Slice")
+def strided_slice(
+    x: Value, starts: Offsets, ends: Offsets, axes: Ints | None = None, steps: Ints | None = None
+) -> Value:
+    axes = axes_of(x, range(len(starts)) if axes is None else axes)
+    steps = [1] * len(axes) if steps is None else steps
+    require_length(len(axes), starts=starts, ends=ends, steps=steps)
+    slices = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
+    return x[tuple(slices.get(axis, slice(None)) for axis in range(x.ndim))]
+
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+
+
+@converts("Pad")
+def pad_with_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Value:
+    return pad(x, pads, cast(ops.constant(value), x.dtype), mode=mode)
+
+
+@converts("Pad", since=11)
+def pad(
+    x: Value, pads: Offsets, fill: Value | None = None, axes: Ints | None = None, *, mode: str = "constant"
+) -> Value:
+    axes = axes_of(x, axes)
+    require_length(2 * len(axes), pads=pads)
+    widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    last_axis_first = [width for axis in reversed(range(x.ndim)) for width in widths.get(axis, (0, 0))]
+    value = as_scalar(fill) if fill is not None and mode == "constant" and 0 not in fill.shape else 0
+    return ops.pad(x, last_axis_first, choose("mode", mode, _PAD_MODES), value)
+
+
+@converts("Trilu")
+def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    require_rank(x, 2)
+    rows, columns = map(ops.iota, x.shape[-2:])
+    diagonal, limit = columns - rows[:, None], 0 if k is None else as_scalar(k)
+    return ops.where(diagonal >= limit if upper else diagonal <= limit, x, ops.constant(0, x.dtype))
+
+
+def _check_blocks(x: Value, blocksize: int) -> None:
+    require_rank(x, 4, 4)
+    if blocksize < 1:
+        raise InvalidValueError(f"blocksize must be positive, not {blocksize}")
+
+
+@converts("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    _check_blocks(x, blocksize)
+    batch, channels, height, width = x.shape
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    orders = {"DCR": ((*block, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, *block), (0, 1, 4, 2, 5, 3))}
+    parts, axes = choose("mode", mode, orders)
+    blocks = ops.permute_dims(ops.reshape(x, (batch, *parts, height, width)), axes)
+    return ops.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@converts("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    _check_blocks(x, blocksize)
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = ops.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
+    axes = choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
+    return ops.reshape(ops.permute_dims(blocks, axes), (batch, channels * blocksize**2, rows, columns))

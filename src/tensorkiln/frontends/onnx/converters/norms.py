@@ -1,0 +1,112 @@
+"""Normalisations. Those of float16 and bfloat16 always compute in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import InvalidValueError, UnsupportedError
+from tensorkiln.frontends.onnx.converters.arguments import axis_of, cast, choose, require_rank
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.ir import Value
+
+
+def _widened(x: Value, stash_type: DType) -> Value:
+    """Only float64 statistics ask for more than the operators give by themselves."""
+    return cast(x, stash_type) if stash_type == dtypes.float64 else x
+
+
+def _fit(shape: tuple[object, ...], *parameters: Value | None) -> bool:
+    return all(each is None or each.shape == shape for each in parameters)
+
+
+@converts("LayerNormalization")
+def layer_norm(
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: DType = dtypes.float32,
+) -> Iterator[Value]:
+    axes = tuple(range(axis_of(x, axis), x.ndim))
+    shape, wide = x.shape[axes[0] :], _widened(x, stash_type)
+    if _fit(shape, scale, bias):
+        yield cast(ops.layer_norm(wide, shape, scale, bias, epsilon), x.dtype)
+    else:
+        scaled = ops.layer_norm(wide, shape, eps=epsilon) * scale
+        yield cast(scaled if bias is None else scaled + bias, x.dtype)
+    stashed = cast(x, stash_type)
+    yield ops.mean(stashed, axis=axes, keepdims=True)
+    yield ops.rsqrt(ops.var(stashed, axis=axes, keepdims=True) + epsilon)
+
+
+@converts("RMSNormalization")
+def rms_norm(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType = dtypes.float32
+) -> Value:
+    normalized = ops.rms_norm(_widened(x, stash_type), x.shape[axis_of(x, axis) :], eps=epsilon)
+    return cast(normalized, scale.dtype) * scale
+
+
+@converts("BatchNormalization")
+def batch_norm(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Value:
+    if training_mode:
+        raise UnsupportedError("training_mode is on: export the model for inference")
+    choose("spatial", spatial, {1: "per channel"})
+    return cast(ops.batch_norm(x, mean, variance, scale, bias, eps=epsilon), x.dtype)
+
+
+@converts("InstanceNormalization")
+def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    return ops.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
+
+
+@converts("GroupNormalization", since=21)
+def group_norm(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: DType = dtypes.float32,
+) -> Value:
+    return cast(ops.group_norm(_widened(x, stash_type), num_groups, scale, bias, epsilon), x.dtype)
+
+
+@converts("LpNormalization")
+def lp_normalize(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    wide = cast(x, dtypes.computed_as(x.dtype))
+    total = ops.sum(choose("p", p, {1: ops.abs, 2: ops.square})(wide), axis=axis, keepdims=True)
+    norm = total if p == 1 else ops.sqrt(total)
+    return cast(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
+
+
+@converts("LRN")
+def local_response_norm(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    require_rank(x, 2)
+    if size < 1:
+        raise InvalidValueError(f"size must be positive, not {size}")
+    wide, ones = cast(x, dtypes.computed_as(x.dtype)), [1] * x.ndim
+    window = [size if axis == 1 else 1 for axis in range(x.ndim)]
+    squares = ops.window_reduce(
+        wide * wide, "sum", window, ones, [((n - 1) // 2, n // 2) for n in window], ones
+    )
+    return cast(wide / (bias + alpha / size * squares) ** beta, x.dtype)

@@ -1,0 +1,41 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.ir import Value
+
+
+@converts("MatMul")
+def matmul(a: Value, b: Value) -> Value:
+    return a @ b
+
+
+@converts("Gemm")
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    require_rank(a, 2, 2)
+    require_rank(b, 2, 2)
+    result = (ops.matrix_transpose(a) if transA else a) @ (ops.matrix_transpose(b) if transB else b)
+    result = _scaled(result, alpha)
+    return cast(result if c is None or beta == 0 else result + _scaled(c, beta), a.dtype)
+
+
+def _scaled(x: Value, factor: float) -> Value:
+    # A whole factor keeps integer operands exact.
+    return x if factor == 1 else x * (int(factor) if factor.is_integer() and 0 <= factor < 2**31 else factor)
+
+
+@converts("Einsum")
+def einsum(*inputs: Value, equation: str) -> Value:
+    return ops.einsum(equation, *inputs)

@@ -1,0 +1,133 @@
+"""Turning graph values into the numbers and sizes that converters need."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import ArgumentError, ShapeError, UnsupportedError
+from tensorkiln.frontends.onnx.tracking import Tracker, is_concrete
+from tensorkiln.ir import Graph, Value, interpret
+from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import post_order
+from tensorkiln.symbolic import Size, Symbol
+
+_FARTHEST_OFFSET = 2**61  # past the end of any tensor, with room left to add sizes to it
+
+
+class ConstantNeededError(UnsupportedError):
+    """The values of `inputs` decide the graph's structure, so they must be fixed before compiling."""
+
+    inputs: tuple[str, ...] = ()
+
+
+class Folder:
+    def __init__(self) -> None:
+        self._tracker = Tracker()
+        self._folded: dict[Hashable, Value] = {}
+        self._read: dict[tuple[Value, int, bool], Size] = {}
+
+    def fold(self, value: Value) -> Value:
+        """A value whose elements are all known, stated directly, without the arithmetic that led to it."""
+        elements = self._tracker.elements(value)
+        if elements is None or value.op is ops.constant:
+            return value
+        if is_concrete(elements):
+            return ops.constant(elements)
+        sizes = tuple(elements.flat)
+        if None in sizes:
+            return value
+        key = (value.dtype, value.shape, sizes)
+        if key not in self._folded:
+            scalars = [ops.size_value(size) for size in sizes]
+            joined = ops.reshape(ops.stack(scalars), value.shape) if value.ndim else scalars[0]
+            self._folded[key] = joined if value.dtype == dtypes.int64 else ops.astype(joined, value.dtype)
+        return self._folded[key]
+
+    def read(self, value: Value, annotation: str, role: str) -> Any:
+        """`value` in the form that a converter's annotation asks for: see `registry`."""
+        if annotation == "Value":
+            return value
+        if annotation == "Floats":
+            return tuple(map(float, self._numbers(value, role).flat))
+        if value.dtype in dtypes.FLOATS:
+            if annotation != "Size":  # OneHot's depth may be a float
+                raise ArgumentError(f"{role!r} must be integers, not {value.type}")
+            value = ops.astype(value, dtypes.int64)
+        items: tuple[Any, ...]
+        if annotation in ("Ints", "int"):
+            items = tuple(map(int, self._numbers(value, role).flat))
+        elif annotation == "Elements":
+            items = tuple(self._elements(value, role))
+        else:
+            items = self._sizes(value, role, signed=annotation == "Offsets")
+        if annotation.endswith("s"):
+            return items
+        if len(items) != 1:
+            raise ShapeError(f"{role!r} must have one element, but is {value.type}")
+        return items[0]
+
+    def read_size(self, scalar: Value) -> Size:
+        return self._sizes(scalar, "size", signed=False)[0]
+
+    def _numbers(self, value: Value, role: str) -> Array:
+        elements = self._tracker.elements(value)
+        if elements is not None and is_concrete(elements):
+            return elements
+        inputs, symbols = _dependencies(value)
+        if inputs:
+            example = ", ".join(f"{name!r}: ..." for name in inputs)
+            error = ConstantNeededError(
+                f"{role!r} decides the graph's structure, but comes from the input "
+                f"{', '.join(map(repr, inputs))}: fix its value with constants={{{example}}}"
+            )
+            error.inputs = inputs
+            raise error
+        if symbols:
+            raise UnsupportedError(
+                f"{role!r} decides the graph's structure, but depends on the size "
+                f"{', '.join(map(str, symbols))}: fix that with shapes={{...}}"
+            )
+        return interpret(Graph([], {role: value}), {})[role]
+
+    def _elements(self, value: Value, role: str) -> list[Size | Value]:
+        elements = self._tracker.elements(value)
+        if elements is None or None in elements.ravel().tolist():
+            if not any(_dependencies(value)):
+                elements = self._numbers(value, role)
+        vector = ops.reshape(value, -1)
+        [length] = vector.shape
+        if not isinstance(length, int):
+            raise UnsupportedError(f"the length of {role!r} must be known, but it is {value.type}")
+        sizes = [None] * length if elements is None else elements.ravel().tolist()
+        return [
+            ops.astype(vector[at], dtypes.int64) if size is None else size for at, size in enumerate(sizes)
+        ]
+
+    def _sizes(self, value: Value, role: str, *, signed: bool) -> tuple[Size, ...]:
+        sizes: list[Size] = []
+        for place, element in enumerate(self._elements(value, role)):
+            if isinstance(element, Value):
+                # Every reader of an element gets the same symbol, so their results are known to agree.
+                read = _read_offset if signed else ops.read_size
+                element = self._read.setdefault((value, place, signed), read(element))
+            sizes.append(element)
+        return tuple(sizes)
+
+
+def _read_offset(x: Value) -> Size:
+    """A symbol is never negative, so a signed number is the difference of two."""
+    x = ops.minimum(ops.maximum(x, -_FARTHEST_OFFSET), _FARTHEST_OFFSET)
+    return ops.read_size(ops.maximum(x, 0)) - ops.read_size(ops.maximum(-x, 0))
+
+
+def _dependencies(value: Value) -> tuple[tuple[str, ...], tuple[Symbol, ...]]:
+    """The names of the inputs, and the sizes, that a value is computed from."""
+    nodes = post_order([value])
+    inputs = tuple(node.attrs["name"] for node in nodes if node.op is parameter)
+    symbols = (symbol for node in nodes for symbol in symbols_in(tuple(node.attrs.values())))
+    return inputs, tuple(dict.fromkeys(symbols))

@@ -1,0 +1,69 @@
+"""Reading a model's file, and saying what a file is when it is no model."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tensorkiln.base.errors import ArgumentError, FileError, ModelError
+
+LFS_POINTER = b"version https://git-lfs"
+LFS_ADVICE = "is a Git LFS pointer, not the data it stands for: run `git lfs pull`"
+
+
+@dataclass(frozen=True)
+class Source:
+    model: onnx.ModelProto
+    name: str  # for messages
+    folder: Path | None  # where its external data is
+
+
+def load(model: str | os.PathLike[str] | onnx.ModelProto) -> Source:
+    if isinstance(model, onnx.ModelProto):
+        _require_complete(model, "the model")
+        return Source(model, "the model", None)
+    if not isinstance(model, str | os.PathLike):
+        raise ArgumentError(f"an ONNX model is a path or an onnx.ModelProto, not {type(model).__name__}")
+    path = Path(model)
+    # Not resolved: in a download cache the file is a link, and its weights lie beside the link.
+    return Source(_parse(path), path.name, path.absolute().parent)
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    subject = repr(str(path))
+    try:
+        content = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise FileError(f"can't read {subject}: {getattr(error, 'strerror', error)}") from None
+    if not content:
+        raise ModelError(f"{subject} is empty")
+    if content.startswith(LFS_POINTER):
+        raise ModelError(f"{subject} {LFS_ADVICE}")
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        raise ModelError(f"{subject} is not an ONNX model: {_diagnose(content)}") from None
+    _require_complete(model, subject)
+    return model
+
+
+def _diagnose(content: bytes) -> str:
+    if content.startswith(b"\x08"):  # the tag of ir_version, which every exporter writes first
+        return "it starts like one, but is cut short or damaged"
+    if content.startswith(b"PK"):
+        return "it is a zip archive, such as a PyTorch checkpoint"
+    if "".join(content[:200].decode(errors="ignore").split()).isprintable():
+        return f"it is text that starts with {content[:40].decode(errors='replace')!r}"
+    return "it has another format"
+
+
+def _require_complete(model: onnx.ModelProto, subject: str) -> None:
+    # A file that is cut between two fields still parses.
+    if not model.graph.output:
+        raise ModelError(f"{subject} has no graph with outputs: it is cut short, or not an ONNX model")
+    if not model.opset_import:
+        raise ModelError(f"{subject} names no opset: it is cut short, or too old")

@@ -1,0 +1,85 @@
+"""What elementwise primitives do to symbolic sizes. A rule gives None where it has no exact answer."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TypeAlias
+
+from tensorkiln import ops
+from tensorkiln.ir import Operator
+from tensorkiln.symbolic import Size, at_least, equal, maximum, minimum, provably
+
+Element: TypeAlias = "Size | None"  # None is unknown, and a bool is 0 or 1
+
+
+def _is_divisor(size: Size) -> bool:
+    """A symbolic divisor may be 0 too, since any result will do for a division by 0."""
+    return size != 0 and provably(at_least(size, 0))
+
+
+def _floor_divide(a: Size, b: Size) -> Element:
+    return a // b if _is_divisor(b) else None
+
+
+def _remainder(a: Size, b: Size) -> Element:
+    return a % b if _is_divisor(b) else None
+
+
+def _trunc_divide(a: Size, b: Size) -> Element:
+    if _is_divisor(b):
+        return maximum(a, 0) // b - maximum(-a, 0) // b
+    return _trunc_divide(-a, -b) if _is_divisor(-b) else None
+
+
+def _fmod(a: Size, b: Size) -> Element:
+    return maximum(a, 0) % b - maximum(-a, 0) % b if _is_divisor(b) else None
+
+
+def _power(a: Size, b: Size) -> Element:
+    return {0: 1, 1: a, 2: a * a}.get(b) if isinstance(b, int) else None
+
+
+def _less_equal(a: Size, b: Size) -> Element:
+    return 1 if provably(at_least(b, a)) else 0 if provably(at_least(a, b + 1)) else None
+
+
+def _equal(a: Size, b: Size) -> Element:
+    return 1 if provably(equal(a, b)) else 0 if equal(a, b).is_impossible else None
+
+
+def not_equal(a: Size, b: Size) -> Element:
+    return None if (same := _equal(a, b)) is None else 1 - same
+
+
+def select(condition: Element, a: Element, b: Element) -> Element:
+    return a if a == b or condition == 1 else b if condition == 0 else None
+
+
+def _on_integers(function: Callable[[int, int], int]) -> Callable[[Size, Size], Element]:
+    return lambda a, b: function(a, b) if isinstance(a, int) and isinstance(b, int) else None
+
+
+RULES: dict[Operator[...], Callable[..., Element]] = {
+    ops.negative: operator.neg,
+    ops.abs: lambda a: maximum(a, -a),
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.floor_divide: _floor_divide,
+    ops.trunc_divide: _trunc_divide,
+    ops.remainder: _remainder,
+    ops.fmod: _fmod,
+    ops.pow: _power,
+    ops.minimum: minimum,
+    ops.maximum: maximum,
+    ops.equal: _equal,
+    ops.not_equal: not_equal,
+    ops.less: lambda a, b: _less_equal(a + 1, b),
+    ops.less_equal: _less_equal,
+    ops.bitwise_and: _on_integers(operator.and_),
+    ops.bitwise_or: _on_integers(operator.or_),
+    ops.bitwise_xor: _on_integers(operator.xor),
+}
+
+REDUCTIONS = {"sum": ops.add, "prod": ops.multiply, "max": ops.maximum, "min": ops.minimum}

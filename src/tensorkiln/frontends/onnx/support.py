@@ -1,0 +1,125 @@
+"""Finding everything in a model that we can't compile, so that one error can list it all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+from tensorkiln.base.errors import ModelError, UnsupportedError
+from tensorkiln.frontends.onnx.functions import LocalFunctions
+from tensorkiln.frontends.onnx.loading import Source
+from tensorkiln.frontends.onnx.ordering import describe
+from tensorkiln.frontends.onnx.registry import find_converter
+from tensorkiln.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, domain_of, find_schema, opsets_of
+from tensorkiln.frontends.onnx.tensors import DTYPES, dtype_name
+
+# Their bodies need loops or random numbers, but exist only once the input types are known.
+_UNUSABLE_BODIES = frozenset({"Bernoulli", "LinearAttention", "SequenceMap"})
+_DEEPEST_CALL = 64
+_PLACES_SHOWN = 5
+
+
+def require_support(source: Source, functions: LocalFunctions) -> None:
+    survey = _Survey(functions)
+    survey.visit_graph(source.model.graph, opsets_of(source.model.opset_import))
+    if survey.gaps:
+        lines = [f"  {gap}: {_abridge(places)}" for gap, places in survey.gaps.items()]
+        raise UnsupportedError("\n".join([f"{source.name} uses what tensorkiln doesn't support:", *lines]))
+
+
+def _abridge(places: list[str]) -> str:
+    hidden = len(places) - _PLACES_SHOWN
+    return ", ".join(places[:_PLACES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+class _Survey:
+    def __init__(self, functions: LocalFunctions) -> None:
+        self.gaps: dict[str, list[str]] = {}  # what is unsupported, and the places that use it
+        self._functions = functions
+        self._visited: set[int] = set()
+        self._calls: list[FunctionProto] = []
+
+    def visit_graph(self, graph: onnx.GraphProto, opsets: Mapping[str, int]) -> None:
+        for declared in graph.input:
+            kind = declared.type.WhichOneof("value")
+            if kind == "tensor_type":
+                self._note(_dtype_gaps(declared.type.tensor_type.elem_type), f"input {declared.name!r}")
+            elif kind:
+                self._note(iter([kind.replace("_", " ")]), f"input {declared.name!r}")
+        for tensor in graph.initializer:
+            self._note(_dtype_gaps(tensor.data_type), f"initializer {tensor.name!r}")
+        for sparse in graph.sparse_initializer:
+            self._note(iter(["sparse tensor type"]), f"initializer {sparse.values.name!r}")
+        for node in graph.node:
+            self._visit_node(node, opsets)
+
+    def _visit_node(self, node: NodeProto, opsets: Mapping[str, int]) -> None:
+        if (function := self._functions.called_by(node)) is not None:
+            self._visit_function(function, opsets)
+        else:
+            within = f" of function {self._calls[-1].name!r}" if self._calls else ""
+            self._note(node_gaps(node, opsets), describe(node) + within)
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                self.visit_graph(attribute.g, opsets)
+
+    def _visit_function(self, function: FunctionProto, opsets: Mapping[str, int]) -> None:
+        if any(caller is function for caller in self._calls):
+            raise ModelError(f"function {function.name!r} calls itself")
+        if len(self._calls) > _DEEPEST_CALL:
+            raise UnsupportedError(f"functions are nested more than {_DEEPEST_CALL} deep")
+        if id(function) not in self._visited:
+            self._visited.add(id(function))
+            self._calls.append(function)
+            for node in function.node:
+                self._visit_node(node, {**opsets, **opsets_of(function.opset_import)})
+            self._calls.pop()
+
+    def _note(self, gaps: Iterator[str], place: str) -> None:
+        for gap in gaps:
+            self.gaps.setdefault(gap, []).append(place)
+
+
+def node_gaps(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
+    """What keeps a node that calls no local function from being converted."""
+    operator, opset = node.op_type, opsets.get("", 0)
+    if domain_of(node.domain):
+        yield f"operator {node.domain}.{operator}"
+    elif not 1 <= opset <= NEWEST_OPSET or _is_outdated(operator, opset):
+        yield f"opset {opset} (the supported ones are {OLDEST_OPSET} to {NEWEST_OPSET})"
+    elif (schema := find_schema(operator, opset)) is None:
+        yield f"operator {operator}, which opset {opset} doesn't define"
+    elif (converter := find_converter(operator, opset)) is None and not _has_usable_body(operator, opset):
+        yield f"operator {operator}"
+    else:
+        for attribute in node.attribute:
+            name = attribute.name
+            if name not in schema.attributes or (converter and name not in converter.annotations):
+                yield f"attribute {name!r} of {operator}"
+            elif attribute.ref_attr_name:
+                continue
+            elif attribute.type == AttributeProto.TENSOR:
+                yield from _dtype_gaps(attribute.t.data_type)
+            elif converter and converter.annotations[name] == "DType":
+                yield from _dtype_gaps(attribute.i)
+
+
+def _is_outdated(operator: str, opset: int) -> bool:
+    """An older opset will do for an operator that hasn't changed since."""
+    oldest = find_schema(operator, OLDEST_OPSET) if opset < OLDEST_OPSET else None
+    return oldest is not None and oldest.since > opset
+
+
+def _has_usable_body(operator: str, opset: int) -> bool:
+    schema = find_schema(operator, opset)
+    if schema is None or not schema.has_body or operator in _UNUSABLE_BODIES:
+        return False
+    body = schema.fixed_body()
+    return body is None or not any(any(node_gaps(node, opsets_of(body.opset_import))) for node in body.node)
+
+
+def _dtype_gaps(code: int) -> Iterator[str]:
+    if code not in DTYPES:
+        yield f"dtype {dtype_name(code)}"

@@ -1,0 +1,114 @@
+"""Following small tensors element by element, so that a computed shape is known as symbolic sizes.
+
+This works on primitives, not on ONNX nodes, so it sees through every converter and function body.
+An operator that only moves elements needs no rule: its NumPy meaning moves sizes just as well.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import Array, DType
+from tensorkiln.frontends.onnx.size_arithmetic import REDUCTIONS, RULES, Element, not_equal, select
+from tensorkiln.ir import Value
+from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.interpreter import constant_value
+from tensorkiln.ir.node import post_order
+from tensorkiln.ir.operator import Trait
+from tensorkiln.symbolic import Expr
+
+_MOST_ELEMENTS = 64
+# A model that keeps a size in int32 promises that it fits. In a narrower type it may really wrap.
+_HOLD_SIZES = frozenset({dtypes.bool_, dtypes.int32, dtypes.int64})
+
+
+def is_concrete(elements: Array) -> bool:
+    return elements.dtype != object
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self._known: dict[Value, Array | None] = {}
+
+    def elements(self, value: Value) -> Array | None:
+        """An ordinary array if all elements are numbers, else one of `Element`s. None if not followed."""
+        for node in post_order([value], known=self._known):
+            self._known[node] = self._follow(node) if _is_small(node) else None
+        return self._known[value]
+
+    def _follow(self, node: Value) -> Array | None:
+        if node.op is ops.constant:
+            return np.asarray(node.attrs["value"])
+        if node.op is ops.size_value:
+            return _settle(np.array(node.attrs["size"], object), node.dtype)
+        operands = [known for arg in node.args if (known := self._known[arg]) is not None]
+        if len(operands) == len(node.args) and not any(True for _ in symbols_in(tuple(node.attrs.values()))):
+            if node.op.body is not None:
+                return self.elements(node.op.body(*node.args, **node.attrs))
+            if node.op.reference is not None and all(map(is_concrete, operands)):
+                return constant_value(node.op.apply(list(map(ops.constant, operands)), node.attrs))
+            if node.dtype in _HOLD_SIZES and (result := _apply_to_sizes(node, operands)) is not None:
+                return _settle(np.asarray(result, object), node.dtype)
+        # Unknown elements are followed too, so that the known ones survive being joined with them.
+        return np.full(_static_shape(node), None) if node.dtype in _HOLD_SIZES else None
+
+
+def _static_shape(node: Value) -> tuple[int, ...]:
+    return tuple(size for size in node.shape if isinstance(size, int))
+
+
+def _is_small(node: Value) -> bool:
+    shape = _static_shape(node)
+    return len(shape) == node.ndim and math.prod(shape) <= _MOST_ELEMENTS
+
+
+def _apply_to_sizes(node: Value, operands: list[Array]) -> object:
+    if not operands:
+        return None
+    if node.op is ops.advanced_index:
+        source, *indices = operands
+        return (
+            ops.advanced_index.reference(source, *indices, **node.attrs)
+            if all(map(is_concrete, indices))
+            else None
+        )  # type: ignore[misc]
+    operands = [array.astype(object) for array in operands]
+    if Trait.MOVES in node.op.traits and node.op.reference is not None:
+        return node.op.reference(*operands, **node.attrs)
+    if node.op is ops.where:
+        return np.frompyfunc(select, 3, 1)(*operands)
+    if node.op is ops.astype:
+        return _lifted(not_equal, 2)(operands[0], 0) if node.dtype == dtypes.bool_ else operands[0]
+    if node.op is ops.reduce:
+        combine = _lifted(RULES[REDUCTIONS[node.attrs["kind"]]], 2)
+        return functools.reduce(
+            lambda x, axis: combine.reduce(x, axis, keepdims=True), node.attrs["axes"], operands[0]
+        )
+    return _lifted(RULES[node.op], len(operands))(*operands) if node.op in RULES else None
+
+
+def _lifted(rule: Callable[..., Element], arity: int) -> np.ufunc:
+    """The rule over broadcast arrays, where anything with an unknown operand is unknown."""
+    return np.frompyfunc(lambda *sizes: None if None in sizes else rule(*sizes), arity, 1)  # type: ignore[return-value]
+
+
+def _settle(elements: Array, dtype: DType) -> Array:
+    """Forget the elements that overflow `dtype`, and return to numbers if no symbol is left."""
+    limit = 1 if dtype == dtypes.bool_ else np.iinfo(dtype).max
+
+    def checked(size: Element) -> Element:
+        if size is None:
+            return None
+        factors = size.terms.values() if isinstance(size, Expr) else [size := int(size)]
+        return size if all(-limit - 1 <= factor <= limit for factor in factors) else None
+
+    sizes = [checked(size) for size in elements.flat]
+    return np.array(sizes, dtype if all(isinstance(size, int) for size in sizes) else object).reshape(
+        elements.shape
+    )
