@@ -1,15 +1,18 @@
-"""`compile`: from a model to an engine."""
+"""`compile` and `load`: the two ways to an engine."""
 
 from __future__ import annotations
 
+import mmap
 import os
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
+from tensorkiln.driver import engine_file
 from tensorkiln.driver.backends import backend_for
 from tensorkiln.driver.engine import Engine
+from tensorkiln.driver.files import PathLike, reading
 from tensorkiln.driver.pipeline import Progress, build
 from tensorkiln.ir import Graph
 from tensorkiln.ir.specialize import specialize
@@ -43,6 +46,30 @@ def compile(
     return Engine(graph, built, backend, threads)
 
 
+def load(
+    path: PathLike,
+    *,
+    target: str | None = None,
+    threads: int | None = None,
+    recompile: bool = False,
+    _progress: Progress = lambda step, done, total: None,
+) -> Engine:
+    """Open a file that `Engine.save` wrote. It is compiled again if its code doesn't suit this machine,
+    this release or `target`.
+
+    Loading runs the file's code. For a file that you don't trust, `recompile=True` reads only its graph.
+    """
+    check_threads(threads)
+    _progress("reading the engine", 0, 1)
+    with reading(path) as file:
+        is_empty = os.fstat(file.fileno()).st_size == 0  # which mmap refuses
+        contents = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with located(os.fspath(path)):
+        graph, built, backend = engine_file.read(contents, target, recompile, _progress)
+    _progress("packing weights", 0, 1)
+    return Engine(graph, built, backend, threads)
+
+
 def check_threads(threads: int | None) -> None:
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InvalidValueError(f"threads must be a positive integer or None, not {threads!r}")
@@ -58,9 +85,8 @@ def _import(model: Model, shapes: Mapping[str, Any], constants: Mapping[str, Any
     if isinstance(model, Graph):
         return specialize(model, shapes, constants) if shapes or constants else model
     # If onnx was never imported, the model can't be one of its protos.
-    if isinstance(model, str | os.PathLike) or isinstance(
-        model, getattr(sys.modules.get("onnx"), "ModelProto", ())
-    ):
+    is_proto = isinstance(model, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+    if is_proto or isinstance(model, str | os.PathLike):
         from tensorkiln.frontends.onnx import import_model
 
         return import_model(model, shapes, constants)

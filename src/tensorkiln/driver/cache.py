@@ -1,15 +1,77 @@
-"""The on-disk cache of generated code."""
+"""The on-disk cache of generated code. Whatever goes wrong with it costs only a rebuild.
+
+An entry is a file with a checksum and then one unit's code. It appears whole or not at all, so
+processes share the cache without locks.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
+import platformdirs
+
+from tensorkiln.driver.files import UNFINISHED, replacing
+from tensorkiln.driver.release import code_fingerprint
 from tensorkiln.program.target import Target
+
+MOST_BYTES = 256 << 20
+# Each shelf is a folder with its share of the limit, so that making room never lists the whole cache.
+SHELVES = 64
+
+_ENTRY = ".unit"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class CodeCache:
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self._root = Path(os.environ.get("TENSORKILN_CACHE_DIR") or platformdirs.user_cache_dir("tensorkiln"))
+        self._context = (code_fingerprint(), target)
 
     def get_or_build(self, name: str, build: Callable[[], bytes]) -> bytes:
-        return build()
+        key = hashlib.sha256(repr((*self._context, name)).encode()).digest()
+        entry = self._root / f"code-{key[0] % SHELVES:02}" / (key.hex() + _ENTRY)
+        if (code := _read(entry)) is None:
+            code = build()
+            with suppress(OSError):
+                self._root.mkdir(mode=0o700, parents=True, exist_ok=True)  # what is in it gets executed
+                _write(entry, code)
+                _make_room(entry.parent)
+        return code
+
+
+def _checksum(entry: Path, code: bytes) -> bytes:
+    """It covers the name too, so that one entry's contents are no good in another."""
+    return hashlib.sha256(entry.name.encode() + code).digest()
+
+
+def _read(entry: Path) -> bytes | None:
+    try:
+        contents = entry.read_bytes()
+    except OSError:
+        return None
+    checksum, code = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
+    if checksum != _checksum(entry, code):
+        return None
+    with suppress(OSError):
+        os.utime(entry)  # marks it as recently used
+    return code
+
+
+def _write(entry: Path, code: bytes) -> None:
+    entry.parent.mkdir(exist_ok=True)
+    with replacing(entry, durable=False) as file:
+        file.write(_checksum(entry, code) + code)
+
+
+def _make_room(shelf: Path) -> None:
+    """Keep the most recently used entries that fit."""
+    files = {each.path: each.stat() for each in os.scandir(shelf) if each.name.endswith((_ENTRY, UNFINISHED))}
+    room = MOST_BYTES // SHELVES
+    for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):
+        room -= files[path].st_size
+        if room < 0:
+            os.unlink(path)

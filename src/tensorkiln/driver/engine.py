@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import os
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, UnsupportedError
+from tensorkiln.driver import engine_file
+from tensorkiln.driver.files import PathLike, replacing
 from tensorkiln.driver.pipeline import Build
 from tensorkiln.driver.weights import weight_values
 from tensorkiln.ir import Graph, TensorType
@@ -128,9 +130,18 @@ class Engine:
             raise ArgumentError(f"{'; '.join(problems)}. The inputs are {expected or 'none'}")
         return found
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write an engine file, which `load` opens on any machine and in any later release."""
-        raise NotImplementedError
+        with replacing(path) as file:
+            engine_file.write(file, self._graph, self._build)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        engine_file.write(file := io.BytesIO(), self._graph, self._build)
+        return _unpickle, (file.getvalue(), self._threads)
 
     def __repr__(self) -> str:
         return f"<Engine for {self.target}: {self.inputs} -> {self.outputs}>"
+
+
+def _unpickle(contents: bytes, threads: int | None) -> Engine:
+    return Engine(*engine_file.read(contents), threads)

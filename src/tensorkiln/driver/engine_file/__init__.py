@@ -1,0 +1,97 @@
+"""Private. Engine files: a graph that every later release can read, and a build that only this one uses."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from tensorkiln.base.errors import Error, ModelError, UnsupportedError
+from tensorkiln.driver.backends import backend_for
+from tensorkiln.driver.engine_file.archive import Archive, member
+from tensorkiln.driver.engine_file.arrays import ArrayReader, ArrayWriter
+from tensorkiln.driver.engine_file.graph_format import decode_graph, encode_graph
+from tensorkiln.driver.engine_file.program_format import decode, encode
+from tensorkiln.driver.pipeline import Build, Progress, build
+from tensorkiln.driver.release import VERSION, build_fingerprint
+from tensorkiln.ir import Graph
+from tensorkiln.program.protocols import Backend
+
+FORMAT = 1
+
+
+def write(file: BinaryIO, graph: Graph, built: Build) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        with archive.open(member("weights.bin"), "w", force_zip64=True) as stream:
+            arrays = ArrayWriter(stream, start=file.tell())
+            graph_record, recipes = encode_graph(graph, arrays), encode_graph(built.weights, arrays)
+        records = {
+            "manifest.json": {
+                "format": FORMAT,
+                "version": VERSION,
+                "target": built.target.name,
+                "fingerprint": build_fingerprint(),
+            },
+            "graph.json": graph_record,
+            "build/target.json": encode(built.target),
+            "build/program.json": {
+                "program": encode(built.program),
+                "weights": recipes,
+                "units": [*built.code],
+            },
+        }
+        for name, record in records.items():
+            archive.writestr(member(name), json.dumps(record, separators=(",", ":")))
+        for number, code in enumerate(built.code.values()):
+            archive.writestr(member(f"build/{number}.bin"), code)
+
+
+def read(
+    contents: bytes | mmap.mmap,
+    target: str | None = None,
+    recompile: bool = False,
+    progress: Progress = lambda step, done, total: None,
+) -> tuple[Graph, Build, Backend]:
+    """What an engine is made of. The file's build is used if it fits, and otherwise made again."""
+    archive = Archive(contents)
+    backend = None if target is None else backend_for(target)
+    with _distrusting():
+        manifest = _record(archive, "manifest.json")
+        if manifest["format"] > FORMAT:
+            raise UnsupportedError(
+                f"the engine file has format {manifest['format']}, from tensorkiln {manifest['version']}, "
+                f"but tensorkiln {VERSION} reads formats up to {FORMAT}: upgrade it"
+            )
+        arrays = ArrayReader(archive.read("weights.bin"))
+        graph = decode_graph(_record(archive, "graph.json"), arrays)
+        family = manifest["target"].partition(":")[0]
+        if not recompile and manifest["fingerprint"] == build_fingerprint():
+            saved = backend_for(decode(_record(archive, "build/target.json")))
+            if saved.obstacle() is None if backend is None else saved.target == backend.target:
+                return graph, _saved_build(archive, arrays, saved), saved
+    backend = backend or backend_for(family)
+    return graph, build(graph, backend, progress), backend
+
+
+def _saved_build(archive: Archive, arrays: ArrayReader, backend: Backend) -> Build:
+    record = _record(archive, "build/program.json")
+    code = {name: bytes(archive.read(f"build/{number}.bin")) for number, name in enumerate(record["units"])}
+    return Build(backend.target, decode(record["program"]), decode_graph(record["weights"], arrays), code)
+
+
+def _record(archive: Archive, name: str) -> Any:
+    return json.loads(bytes(archive.read(name)))
+
+
+@contextmanager
+def _distrusting() -> Iterator[None]:
+    """Members that pass their checksums may still hold nonsense, if something else wrote them."""
+    try:
+        yield
+    except Error:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        raise ModelError(f"the engine file is malformed ({type(error).__name__}: {error})") from error

@@ -1,0 +1,151 @@
+"""A graph as JSON. Every later release must read what this one writes: docs/engine-files.md is the contract.
+
+Nothing here mirrors a class of the compiler. Types are not stored: reading infers them again.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.errors import ModelError, UnsupportedError, located
+from tensorkiln.driver.engine_file.arrays import ArrayReader, ArrayWriter
+from tensorkiln.ir import Graph, Node, TensorType
+from tensorkiln.ir.operator import REGISTRY
+from tensorkiln.symbolic import Check, Condition, Expr, Size, Symbol, product
+from tensorkiln.symbolic.conditions import Comparison
+from tensorkiln.symbolic.expr import Call
+from tensorkiln.symbolic.substitution import FUNCTIONS
+
+_SIZE_FUNCTIONS: dict[str, Callable[..., Size]] = {
+    "+": lambda *terms: sum(terms),
+    "*": lambda *factors: product(factors),
+    **FUNCTIONS,
+}
+
+
+def encode_graph(graph: Graph, arrays: ArrayWriter) -> dict[str, Any]:
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    return {
+        "nodes": [
+            {
+                "op": node.op.name,
+                "args": [numbers[arg] for arg in node.args],
+                "attrs": {name: _encode_attribute(value, arrays) for name, value in node.attrs.items()},
+                "origin": node.origin or "",
+            }
+            for node in graph.nodes
+        ],
+        "inputs": [numbers[node] for node in graph.inputs],
+        "outputs": [[name, numbers[node]] for name, node in graph.outputs.items()],
+        "updates": [[numbers[old], numbers[new]] for old, new in graph.updates.items()],
+        "sizes": [[symbol.name, numbers[node]] for symbol, node in graph._sizes.items()],
+        "checks": [_encode_check(check) for check in graph._checks],
+    }
+
+
+def _encode_attribute(value: Any, arrays: ArrayWriter) -> Any:
+    match value:
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case tuple():
+            return [_encode_attribute(item, arrays) for item in value]
+        case np.dtype():
+            return {"dtype": value.name}
+        case np.ndarray():
+            return {"array": arrays.write(value)}
+        case Expr():
+            return {"size": _encode_size(value)}
+        case TensorType(dtype=np.dtype() as dtype, shape=tuple() as shape, device=device):
+            return {"tensor": {"dtype": dtype.name, "shape": [*map(_encode_size, shape)], "device": device}}
+    raise UnsupportedError(f"an engine file can't hold the attribute {value!r}")
+
+
+def _encode_size(size: Size) -> Any:
+    if isinstance(size, int):
+        return size
+    if isinstance(size, Symbol):
+        return size.name
+    if isinstance(size, Call):
+        return [size.function, *map(_encode_size, size.operands)]
+    return ["+", *(["*", factor, *map(_encode_size, atoms)] for atoms, factor in size.terms.items())]
+
+
+def _encode_check(check: Check) -> dict[str, Any]:
+    choices = [[_encode_size(c.left), c.relation, _encode_size(c.right)] for c in check.condition.choices]
+    return {"any": choices, "complaint": check.complaint}
+
+
+def decode_graph(record: dict[str, Any], arrays: ArrayReader) -> Graph:
+    return _GraphReader(arrays, dict(record["sizes"])).graph(record)
+
+
+class _GraphReader:
+    def __init__(self, arrays: ArrayReader, sources: dict[str, int]) -> None:
+        self._arrays, self._sources = arrays, sources
+        self._nodes: list[Node] = []
+        self._symbols: dict[str, Symbol] = {}
+
+    def graph(self, record: dict[str, Any]) -> Graph:
+        nodes = self._nodes
+        for each in record["nodes"]:
+            with located(each["origin"]):
+                nodes.append(self._node(each))
+        return Graph(
+            [nodes[number] for number in record["inputs"]],
+            {name: nodes[number] for name, number in record["outputs"]},
+            {nodes[old]: nodes[new] for old, new in record["updates"]},
+            _sizes={self._symbol(name): nodes[number] for name, number in self._sources.items()},
+            _checks=map(self._check, record["checks"]),
+        )
+
+    def _node(self, record: dict[str, Any]) -> Node:
+        if record["op"] not in REGISTRY:
+            raise UnsupportedError(
+                f"there is no operator {record['op']!r}: upgrade tensorkiln, or define it first"
+            )
+        attrs = {name: self._attribute(value) for name, value in record["attrs"].items()}
+        node = REGISTRY[record["op"]].apply([self._nodes[number] for number in record["args"]], attrs)
+        return dataclasses.replace(node, origin=record["origin"])
+
+    def _attribute(self, record: Any) -> Any:
+        match record:
+            case None | bool() | int() | float() | str():
+                return record
+            case list():
+                return tuple(map(self._attribute, record))
+            case {"float": text}:
+                return float(text)
+            case {"dtype": name}:
+                return dtypes.as_dtype(name)
+            case {"array": array}:
+                return self._arrays.read(array)
+            case {"size": size}:
+                return self._size(size)
+            case {"tensor": {"dtype": name, "shape": shape, "device": device}}:
+                return TensorType(dtypes.as_dtype(name), tuple(map(self._size, shape)), device)
+        raise ModelError(f"the attribute {record!r} makes no sense")
+
+    def _size(self, record: Any) -> Size:
+        if isinstance(record, list):
+            return _SIZE_FUNCTIONS[record[0]](*map(self._size, record[1:]))
+        return record if isinstance(record, int) else self._symbol(record)
+
+    def _symbol(self, name: str) -> Symbol:
+        if name not in self._symbols:
+            # A size read from data gets a new name, because this process may have given its old one away.
+            is_read = name in self._sources
+            self._symbols[name] = ops.read_size(self._nodes[self._sources[name]]) if is_read else Symbol(name)
+        return self._symbols[name]
+
+    def _check(self, record: dict[str, Any]) -> Check:
+        choices = (Comparison(self._size(a), relation, self._size(b)) for a, relation, b in record["any"])
+        return Check(Condition(tuple(choices)), record["complaint"])
