@@ -1,0 +1,17 @@
+"""Private. The `tensorkiln` command: arguments and printing."""
+
+from __future__ import annotations
+
+import sys
+
+from tensorkiln.base.errors import Error
+from tensorkiln.cli.commands import app
+from tensorkiln.cli.display import show_refusal
+
+
+def main() -> None:
+    try:
+        app(prog_name="tensorkiln")
+    except Error as error:
+        show_refusal(error)
+        sys.exit(1)
