@@ -1,0 +1,36 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or later and make are assumed.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint clean
+.NOTPARALLEL:
+
+demo: .venv/has-package
+	$(BIN)/python examples/demo.py
+
+test: .venv/has-tests
+	$(BIN)/python -m pytest --quiet --numprocesses 2
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-package: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/has-tests .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	@touch $@
