@@ -9,7 +9,7 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ArgumentError, ShapeError, UnsupportedError
-from tensorkiln.frontends.onnx.tracking import Tracker, is_concrete
+from tensorkiln.frontends.onnx.tracking import MOST_ELEMENTS, Tracker, is_concrete
 from tensorkiln.ir import Graph, Value, interpret
 from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.leaves import parameter
@@ -96,17 +96,18 @@ class Folder:
 
     def _elements(self, value: Value, role: str) -> list[Size | Value]:
         elements = self._tracker.elements(value)
-        if elements is None or None in elements.ravel().tolist():
-            if not any(_dependencies(value)):
-                elements = self._numbers(value, role)
-        vector = ops.reshape(value, -1)
-        [length] = vector.shape
-        if not isinstance(length, int):
-            raise UnsupportedError(f"the length of {role!r} must be known, but it is {value.type}")
-        sizes = [None] * length if elements is None else elements.ravel().tolist()
-        return [
-            ops.astype(vector[at], dtypes.int64) if size is None else size for at, size in enumerate(sizes)
-        ]
+        sizes: list[Any] = [None] if elements is None else elements.ravel().tolist()
+        if None not in sizes:
+            return sizes
+        if not any(_dependencies(value)):
+            return list(map(int, self._numbers(value, role).flat))
+        vector = ops.astype(ops.flatten(value), dtypes.int64)
+        if elements is None:
+            [length] = vector.shape
+            if not isinstance(length, int) or length > MOST_ELEMENTS:
+                raise UnsupportedError(f"{role!r} must have a small, constant length, but is {value.type}")
+            sizes *= length
+        return [vector[place] if size is None else size for place, size in enumerate(sizes)]
 
     def _sizes(self, value: Value, role: str, *, signed: bool) -> tuple[Size, ...]:
         sizes: list[Size] = []

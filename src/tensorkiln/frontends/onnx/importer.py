@@ -69,7 +69,7 @@ class _Importer:
         opsets: Opsets,
         owner: str | None,
     ) -> list[Value]:
-        """The values of `outputs`. The nodes of ONNX's own bodies mean nothing to users: they have no `owner`."""
+        """The values of `outputs`. ONNX's own bodies have no `owner`: their nodes mean nothing to users."""
         with located(owner or ""):
             ordered = in_order(list(nodes), scope)
         for node in ordered:
@@ -129,6 +129,8 @@ class _Importer:
         return self.convert_nodes(instantiate(function, attributes), scope, outputs, opsets, owner)
 
     def _translate(self, converter: Converter, node: NodeProto, inputs: Inputs) -> Iterable[Value]:
+        if len(inputs) > len(converter.inputs) and not converter.is_variadic:
+            raise UnsupportedError(f"at most {len(converter.inputs)} inputs are supported, not {len(inputs)}")
         annotations = converter.annotations
         named = {each.name: self._attribute(each, annotations[each.name]) for each in node.attribute}
         extras = {"output_count": len(node.output), "read_size": self._folder.read_size}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from tensorkiln.base.errors import ArgumentError, FileError, ModelError
 
@@ -44,7 +44,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     if content.startswith(LFS_POINTER):
         raise ModelError(f"{subject} {LFS_ADVICE}")
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         raise ModelError(f"{subject} is not an ONNX model: {_diagnose(content)}") from None
     _require_complete(model, subject)

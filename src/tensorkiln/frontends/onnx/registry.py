@@ -41,6 +41,7 @@ class Converter:
         parameters = inspect.signature(translate).parameters.values()
         self.annotations = {each.name: str(each.annotation).removesuffix(" | None") for each in parameters}
         self.inputs = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        self.is_variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
 
 
 CONVERTERS: dict[str, dict[int, Converter]] = {}  # by operator, then by first opset

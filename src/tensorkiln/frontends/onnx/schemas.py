@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
@@ -26,8 +27,8 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 class Schema:
     """One version of an operator in the default domain."""
 
-    def __init__(self, schema: defs.OpSchema, opset: int) -> None:
-        self._schema = schema
+    def __init__(self, schema: Any, opset: int) -> None:
+        self._schema = schema  # a defs.OpSchema, whose type stubs lack all that concerns bodies
         self._opset = opset
         self.since: int = schema.since_version
         self.attributes = schema.attributes
@@ -58,17 +59,18 @@ class Schema:
         """The function body, if it is the same for every node."""
         if not self._schema.has_function:
             return None
-        version = self._body_version(self._schema.function_opset_versions)  # type: ignore[attr-defined]
-        return FunctionProto.FromString(self._schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
+        version = self._body_version(self._schema.function_opset_versions)
+        body: FunctionProto = FunctionProto.FromString(self._schema.get_function_with_opset_version(version))
+        return body
 
     def body(self, node: NodeProto, inputs: Sequence[Value | None]) -> FunctionProto:
         if (fixed := self.fixed_body()) is not None:
             return fixed
-        version = self._body_version(self._schema.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
+        version = self._body_version(self._schema.context_dependent_function_opset_versions)
         types = [_type_proto(value).SerializeToString() for value in inputs]
-        build = self._schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        build = self._schema.get_context_dependent_function_with_opset_version
         try:
-            body = FunctionProto.FromString(build(version, node.SerializeToString(), types))
+            body: FunctionProto = FunctionProto.FromString(build(version, node.SerializeToString(), types))
         except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
             raise ModelError(str(error)) from None
         if not body.node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
@@ -15,8 +15,10 @@ from tensorkiln.frontends.onnx.registry import find_converter
 from tensorkiln.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, domain_of, find_schema, opsets_of
 from tensorkiln.frontends.onnx.tensors import DTYPES, dtype_name
 
-# Their bodies need loops or random numbers, but exist only once the input types are known.
-_UNUSABLE_BODIES = frozenset({"Bernoulli", "LinearAttention", "SequenceMap"})
+# Their bodies need control flow or random numbers, but exist only once the input types are known.
+_UNUSABLE_BODIES = frozenset(
+    {"Bernoulli", "LinearAttention", "LogCumSumExp", "Pack", "SequenceMap", "Unpack"}
+)
 _DEEPEST_CALL = 64
 _PLACES_SHOWN = 5
 
@@ -47,11 +49,11 @@ class _Survey:
             if kind == "tensor_type":
                 self._note(_dtype_gaps(declared.type.tensor_type.elem_type), f"input {declared.name!r}")
             elif kind:
-                self._note(iter([kind.replace("_", " ")]), f"input {declared.name!r}")
+                self._note([kind.replace("_", " ")], f"input {declared.name!r}")
         for tensor in graph.initializer:
             self._note(_dtype_gaps(tensor.data_type), f"initializer {tensor.name!r}")
         for sparse in graph.sparse_initializer:
-            self._note(iter(["sparse tensor type"]), f"initializer {sparse.values.name!r}")
+            self._note(["sparse tensor type"], f"initializer {sparse.values.name!r}")
         for node in graph.node:
             self._visit_node(node, opsets)
 
@@ -77,7 +79,7 @@ class _Survey:
                 self._visit_node(node, {**opsets, **opsets_of(function.opset_import)})
             self._calls.pop()
 
-    def _note(self, gaps: Iterator[str], place: str) -> None:
+    def _note(self, gaps: Iterable[str], place: str) -> None:
         for gap in gaps:
             self.gaps.setdefault(gap, []).append(place)
 

@@ -6,9 +6,9 @@ An operator that only moves elements needs no rule: its NumPy meaning moves size
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from tensorkiln.ir.node import post_order
 from tensorkiln.ir.operator import Trait
 from tensorkiln.symbolic import Expr
 
-_MOST_ELEMENTS = 64
+MOST_ELEMENTS = 64
 # A model that keeps a size in int32 promises that it fits. In a narrower type it may really wrap.
 _HOLD_SIZES = frozenset({dtypes.bool_, dtypes.int32, dtypes.int64})
 
@@ -45,10 +45,12 @@ class Tracker:
     def _follow(self, node: Value) -> Array | None:
         if node.op is ops.constant:
             return np.asarray(node.attrs["value"])
+        if 0 in node.shape:
+            return np.empty(_static_shape(node), node.dtype)
         if node.op is ops.size_value:
             return _settle(np.array(node.attrs["size"], object), node.dtype)
         operands = [known for arg in node.args if (known := self._known[arg]) is not None]
-        if len(operands) == len(node.args) and not any(True for _ in symbols_in(tuple(node.attrs.values()))):
+        if len(operands) == len(node.args) and not list(symbols_in(tuple(node.attrs.values()))):
             if node.op.body is not None:
                 return self.elements(node.op.body(*node.args, **node.attrs))
             if node.op.reference is not None and all(map(is_concrete, operands)):
@@ -65,37 +67,32 @@ def _static_shape(node: Value) -> tuple[int, ...]:
 
 def _is_small(node: Value) -> bool:
     shape = _static_shape(node)
-    return len(shape) == node.ndim and math.prod(shape) <= _MOST_ELEMENTS
+    return len(shape) == node.ndim and math.prod(shape) <= MOST_ELEMENTS
 
 
 def _apply_to_sizes(node: Value, operands: list[Array]) -> object:
-    if not operands:
-        return None
-    if node.op is ops.advanced_index:
-        source, *indices = operands
-        return (
-            ops.advanced_index.reference(source, *indices, **node.attrs)
-            if all(map(is_concrete, indices))
-            else None
-        )  # type: ignore[misc]
-    operands = [array.astype(object) for array in operands]
+    """None where there is no rule."""
+    sizes = [array.astype(object) for array in operands]
     if Trait.MOVES in node.op.traits and node.op.reference is not None:
-        return node.op.reference(*operands, **node.attrs)
+        if node.op is not ops.advanced_index:
+            return node.op.reference(*sizes, **node.attrs)
+        indices = operands[1:]
+        return node.op.reference(sizes[0], *indices, **node.attrs) if all(map(is_concrete, indices)) else None
     if node.op is ops.where:
-        return np.frompyfunc(select, 3, 1)(*operands)
+        return np.frompyfunc(select, 3, 1)(*sizes)
     if node.op is ops.astype:
-        return _lifted(not_equal, 2)(operands[0], 0) if node.dtype == dtypes.bool_ else operands[0]
+        return _lifted(not_equal, 2)(sizes[0], 0) if node.dtype == dtypes.bool_ else sizes[0]
     if node.op is ops.reduce:
-        combine = _lifted(RULES[REDUCTIONS[node.attrs["kind"]]], 2)
-        return functools.reduce(
-            lambda x, axis: combine.reduce(x, axis, keepdims=True), node.attrs["axes"], operands[0]
-        )
-    return _lifted(RULES[node.op], len(operands))(*operands) if node.op in RULES else None
+        combine, [result] = _lifted(RULES[REDUCTIONS[node.attrs["kind"]]], 2), sizes
+        for axis in node.attrs["axes"]:
+            result = combine.reduce(result, axis, keepdims=True)
+        return result
+    return _lifted(RULES[node.op], len(sizes))(*sizes) if node.op in RULES else None
 
 
-def _lifted(rule: Callable[..., Element], arity: int) -> np.ufunc:
-    """The rule over broadcast arrays, where anything with an unknown operand is unknown."""
-    return np.frompyfunc(lambda *sizes: None if None in sizes else rule(*sizes), arity, 1)  # type: ignore[return-value]
+def _lifted(rule: Callable[..., Element], arity: int) -> Any:
+    """The rule as a ufunc, for which anything with an unknown operand is unknown."""
+    return np.frompyfunc(lambda *sizes: None if None in sizes else rule(*sizes), arity, 1)
 
 
 def _settle(elements: Array, dtype: DType) -> Array:

@@ -2,6 +2,7 @@
 
 from tensorkiln.frontends.onnx.converters import (
     activations,
+    attention,
     creation,
     elementwise,
     indexing,
@@ -15,6 +16,7 @@ from tensorkiln.frontends.onnx.converters import (
 
 __all__ = [
     "activations",
+    "attention",
     "creation",
     "elementwise",
     "indexing",

@@ -48,7 +48,8 @@ def require_length(length: int, **lists: Sized) -> None:
 
 def require_rank(x: Value, least: int, most: int | None = None) -> None:
     if x.ndim < least or (most is not None and x.ndim > most):
-        raise ShapeError(f"the rank must be {least if least == most else f'at least {least}'}: {x.type}")
+        wanted = least if least == most else f"at least {least}" if x.ndim < least else f"at most {most}"
+        raise ShapeError(f"the rank must be {wanted}: {x.type}")
 
 
 def as_scalar(x: Value) -> Value:

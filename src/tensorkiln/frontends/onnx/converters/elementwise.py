@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
@@ -80,13 +80,17 @@ def identity(x: Value) -> Value:
 
 
 @converts("Dropout")
+def dropout_with_float_mask(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
+    return x, ops.ones_like(x)
+
+
+@converts("Dropout", since=10)
 def dropout(
     x: Value, ratio: Value | None = None, training_mode: Floats = (), *, seed: int = 0
-) -> Iterator[Value]:
+) -> tuple[Value, Value]:
     if any(training_mode):
         raise UnsupportedError("training_mode is on: export the model for inference")
-    yield x
-    yield ops.broadcast_to(ops.constant(True), x.shape)
+    return x, ops.ones_like(x, dtype=dtypes.bool_)
 
 
 @converts("Cast")

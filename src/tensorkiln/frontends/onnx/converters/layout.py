@@ -24,7 +24,9 @@ from tensorkiln.symbolic import (
     at_least,
     ceil_div,
     equal,
+    maximum,
     product,
+    provably,
 )
 
 
@@ -33,7 +35,7 @@ def reshape(x: Value, shape: Elements, *, allowzero: int = 0, read_size: ReadSiz
     copied = () if allowzero else x.shape  # what a 0 stands for, axis by axis
     sizes = _resolve_data(x, shape, copied, read_size)
     for axis, (new, old) in enumerate(zip(shape, copied, strict=False)):
-        if isinstance(new, Expr) and new != old:
+        if isinstance(new, Expr) and old % new != 0:
             # A symbolic size is taken literally, which is right unless it is 0 where the input's is not.
             literal = any_of(at_least(new, 1), equal(old, 0))
             x = requiring(x, literal, f"in a reshape, a size of 0 would stand for that of axis {axis}")
@@ -124,8 +126,16 @@ def strided_slice(
     axes = axes_of(x, range(len(starts)) if axes is None else axes)
     steps = [1] * len(axes) if steps is None else steps
     require_length(len(axes), starts=starts, ends=ends, steps=steps)
-    slices = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
+    slices = {
+        axis: slice(start if step > 0 else _backward_start(start, x.shape[axis]), end, step)
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
+    }
     return x[tuple(slices.get(axis, slice(None)) for axis in range(x.ndim))]
+
+
+def _backward_start(start: Size, size: Size) -> Size:
+    """A backward slice that starts before the axis is empty in Python, but has the first element in ONNX."""
+    return start if provably(start >= -1) else maximum(start, -size)
 
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}

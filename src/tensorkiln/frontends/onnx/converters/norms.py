@@ -92,7 +92,7 @@ def group_norm(
 @converts("LpNormalization")
 def lp_normalize(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     wide = cast(x, dtypes.computed_as(x.dtype))
-    total = ops.sum(choose("p", p, {1: ops.abs, 2: ops.square})(wide), axis=axis, keepdims=True)
+    total = ops.sum(choose("p", p, {1: abs(wide), 2: wide * wide}), axis=axis, keepdims=True)
     norm = total if p == 1 else ops.sqrt(total)
     return cast(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
 

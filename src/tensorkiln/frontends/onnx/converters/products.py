@@ -24,9 +24,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require_rank(a, 2, 2)
     require_rank(b, 2, 2)
-    result = (ops.matrix_transpose(a) if transA else a) @ (ops.matrix_transpose(b) if transB else b)
+    result = (ops.matrix_transpose(a) if transA and a.ndim > 1 else a) @ (
+        ops.matrix_transpose(b) if transB else b
+    )
     result = _scaled(result, alpha)
     return cast(result if c is None or beta == 0 else result + _scaled(c, beta), a.dtype)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.base.errors import InvalidValueError, ShapeError
+from tensorkiln.base.errors import InvalidValueError, ShapeError, UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import cast, choose, require_length, require_rank
 from tensorkiln.frontends.onnx.registry import Ints, Sizes, converts
 from tensorkiln.ir import Value
@@ -98,9 +98,8 @@ def conv_transpose(
     extras = output_padding or [0] * len(sizes)
     require_length(len(sizes), output_padding=extras)
     if choose("auto_pad", auto_pad, _PADS_TO_SAME) or output_shape:
-        wanted = output_shape[-len(sizes) :] or [
-            n * stride for n, stride in zip(sizes, window.strides, strict=True)
-        ]
+        stretched = [size * stride for size, stride in zip(sizes, window.strides, strict=True)]
+        wanted: Sizes = output_shape[-len(sizes) :] if output_shape else stretched
         require_length(len(sizes), output_shape=wanted)
         axes = zip(sizes, window.strides, window.spans, extras, wanted, strict=True)
         surplus = [(size - 1) * stride + span + extra - goal for size, stride, span, extra, goal in axes]
@@ -139,6 +138,9 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and max(window.dilations) > 1:
+        # ONNX's reference counts the taps past the padding, and ONNX Runtime doesn't.
+        raise UnsupportedError("with dilations, ceil_mode and count_include_pad have no agreed meaning")
     return ops.avg_pool(
         x,
         kernel_shape,

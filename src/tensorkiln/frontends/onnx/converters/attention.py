@@ -1,0 +1,104 @@
+"""Attention. Its function body would do, but hides the two products from the pass that fuses them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import ModelError
+from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, require_rank
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.ir import Value
+from tensorkiln.ops._products import causal_mask
+from tensorkiln.symbolic import Size, maximum
+
+
+@converts("Attention")
+def attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    left_window_size: int = -1,
+    q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: DType = dtypes.float32,
+) -> Iterator[Value]:
+    dtype, has_heads = q.dtype, q.ndim == 4
+    q, k, v = _with_heads(q, q_num_heads), _with_heads(k, kv_num_heads), _with_heads(v, kv_num_heads)
+    first_query: Value | Size = 0  # its position among the keys
+    if past_key is not None and past_value is not None:
+        k, v = ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
+        first_query = past_key.shape[2]
+    elif past_key is not None or past_value is not None:
+        raise ModelError("past_key and past_value must be given together")
+    elif lengths is not None:
+        first_query = along(lengths, 0, 4) - q.shape[2]
+
+    working = dtypes.promote(dtypes.computed_as(dtype), softmax_precision)
+    keys, values = (
+        ops.repeat(cast(x, working), q.shape[1] // maximum(x.shape[1], 1), axis=1) for x in (k, v)
+    )
+    factor = ops.rsqrt(ops.astype(q.shape[3], working)) if scale is None else scale
+    raw = cast(q, working) @ ops.matrix_transpose(keys) * factor
+    capped = ops.tanh(raw / softcap) * softcap if softcap else raw
+
+    key_places = ops.iota(k.shape[2])
+    ahead = key_places - (ops.iota(q.shape[2])[:, None] + first_query)
+    limits = [ahead <= 0] * bool(is_causal)
+    limits += [ahead <= right_window_size] * (right_window_size >= 0)
+    limits += [ahead >= -left_window_size] * (left_window_size >= 0)
+    limits += [] if lengths is None else [key_places < along(lengths, 0, 4)]
+    if is_causal and len(limits) == 1 and mask is None and past_key is None:
+        scores, blind = causal_mask(capped), None
+    else:
+        scores, blind = _masked(capped, mask, limits)
+
+    weights = ops.softmax(scores, axis=-1)
+    result = cast(_zeroed(weights @ values, blind), dtype)
+    yield result if has_heads else ops.flatten(ops.permute_dims(result, (0, 2, 1, 3)), 2)
+    yield k
+    yield v
+    stages = dict(enumerate([raw, capped, scores, _zeroed(weights, blind)]))
+    yield cast(choose("qk_matmul_output_mode", qk_matmul_output_mode, stages), dtype)
+
+
+def _with_heads(x: Value, heads: int) -> Value:
+    """As `[batch, heads, length, width]`."""
+    require_rank(x, 3, 4)
+    if x.ndim == 4:
+        return x
+    if heads < 1:
+        raise ModelError(f"q_num_heads and kv_num_heads are needed for {x.type}")
+    return ops.permute_dims(ops.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+
+
+def _masked(scores: Value, mask: Value | None, limits: list[Value]) -> tuple[Value, Value | None]:
+    """The scores with their mask, and which queries see no key at all."""
+    if mask is None and not limits:
+        return scores, None
+    bias = ops.constant([0], scores.dtype)
+    if mask is not None:
+        require_rank(mask, 1, 4)
+        bias = ops.where(mask, bias, -math.inf) if mask.dtype == dtypes.bool_ else cast(mask, scores.dtype)
+        bias = ops.pad(bias, (0, scores.shape[3] - mask.shape[-1]), value=-math.inf)
+    if limits:
+        bias = ops.where(functools.reduce(ops.bitwise_and, limits), bias, -math.inf)
+    return scores + bias, ops.equal(ops.reduce(bias, "max", -1), -math.inf)
+
+
+def _zeroed(x: Value, blind: Value | None) -> Value:
+    return x if blind is None else ops.where(blind, 0, x)
