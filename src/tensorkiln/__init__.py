@@ -1,0 +1,26 @@
+"""A deep-learning compiler in pure Python: tensor graphs in, fused native kernels out."""
+
+from tensorkiln import ir, ops
+from tensorkiln.base.errors import Error, InternalError
+from tensorkiln.driver.api import compile, load
+from tensorkiln.driver.engine import Engine
+from tensorkiln.driver.jit import jit
+from tensorkiln.driver.release import VERSION as _VERSION
+from tensorkiln.ir import Graph, Value
+from tensorkiln.ir.leaves import input
+
+__version__ = _VERSION
+
+__all__ = [
+    "Engine",
+    "Error",
+    "Graph",
+    "InternalError",
+    "Value",
+    "compile",
+    "input",
+    "ir",
+    "jit",
+    "load",
+    "ops",
+]
