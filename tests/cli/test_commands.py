@@ -1,0 +1,134 @@
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_array_equal
+
+import tensorkiln as tk
+from tensorkiln import cli
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "add (float[batch,4] x, float[batch,4] y) => (float[batch,4] z) { z = Add(x, y) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}'), "add.onnx")
+    np.save("x.npy", X)
+    np.savez("both.npz", x=X, y=2 * X)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command line that must end with `status`, and gives what it printed."""
+
+    def run(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["tensorkiln", *line.split()])
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        out, err = capsys.readouterr()
+        assert (end.value.code or 0) == status, err
+        assert not (out if status else err)
+        return err if status else out
+
+    return run
+
+
+def test_version(command):
+    assert command("--version") == f"tensorkiln {tk.__version__}\n"
+
+
+def test_compile_then_run(command):
+    assert "float32[batch, 4]" in command("compile add.onnx -o add.engine")
+    assert "min 0, mean 11, max 22" in command("run add.engine -i x=x.npy -i y=x.npy -o out.npz")
+    assert_array_equal(np.load("out.npz")["z"], 2 * X)
+
+
+@pytest.mark.parametrize(("shape", "first"), [("batch=2", "2"), ("x=2,4", "2"), ("batch=rows", "rows")])
+def test_compile_fixes_sizes(command, shape, first):
+    command(f"compile add.onnx -o add.kiln --shape {shape}")
+    assert str(tk.load("add.kiln").outputs["z"]) == f"float32[{first}, 4]"
+
+
+def test_inputs_from_an_npz_file(command):
+    command("run add.onnx --input both.npz -o all.npz")
+    command("run add.onnx --input x=x.npy --input y=both.npz -o one.npz")
+    for name in ("all.npz", "one.npz"):
+        assert_array_equal(np.load(name)["z"], 3 * X)
+
+
+def test_seeded_inputs_follow_the_seed(command):
+    first = command("run add.onnx --shape batch=5")
+    assert "float32[5, 4]  seeded" in first
+    assert first == command("run add.onnx --shape y=5,4 --seed 0")
+    assert first != command("run add.onnx --shape batch=5 --seed 1")
+    assert command("run add.onnx -i x=x.npy --seed 1").count("float32[3, 4]  seeded") == 1
+
+
+def test_seeded_integers_are_valid_tokens_and_masks(command):
+    ids, mask = tk.input("ids", ("n",), "int64"), tk.input("attention_mask", ("n",), "int64")
+    outputs = {"rows": tk.ops.take(X[:2], ids, axis=0), "seen": tk.ops.sum(mask)}
+    tk.compile(tk.Graph([ids, mask], outputs)).save("lookup.kiln")
+    assert re.search(r"seen +int64\[\] +99", command("run lookup.kiln --shape ids=99"))
+
+
+def test_names_stay_text(command):
+    x, names = tk.input("[red]x", (3, 4), "bfloat16"), ["file", "../x", "allow_pickle", "[/b]\x1b[2J\n"]
+    tk.compile(tk.Graph([x], dict.fromkeys(names, x))).save("odd.kiln")
+    printed = command("run odd.kiln --input x.npy -o out.npz")
+    assert "[red]x" in printed and r"[/b]\x1b[2J\n" in printed
+    saved = np.load("out.npz")
+    assert list(saved) == names
+    for name in names:
+        assert_array_equal(saved[name], X, strict=True)
+
+
+def test_bench(command):
+    printed = command("bench add.onnx --shape batch=2 --seconds 0 --threads 1")
+    assert re.search(r"median \S+ ms; 80% of 5 runs took \S+ to \S+ ms", printed)
+
+
+def test_progress_shows_on_a_terminal(command, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with cli.display.progress() as report:
+        report("generating code", 1, 2)
+    assert "generating code" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("run missing.onnx", "missing.onnx"),
+        ("run x.npy", "x.npy"),
+        ("run both.npz", "not an engine file"),
+        ("run add.onnx", "--shape batch=N"),
+        ("run add.onnx --shape batch=-1", "--shape must look like"),
+        ("run add.onnx --shape length=2", "'length'"),
+        ("run add.onnx --shape x=2,5", "'x' is float32[batch, 4]"),
+        ("run add.onnx --shape batch=99999999999999999999", "memory"),
+        ("run add.onnx -i x=x.npy", "'y' is missing"),
+        ("run add.onnx -i x.npy", "NAME=FILE"),
+        ("run add.onnx -i x=x.npy -i both.npz", "'x' is given twice"),
+        ("run add.onnx -i x=missing.npy", "missing.npy"),
+        ("run add.onnx -i x=add.onnx", "not an .npy"),
+        ("run add.onnx -i x=objects.npy", "not an .npy"),
+        ("run add.onnx -i w=both.npz", "no array 'w'"),
+        ("run add.onnx -i both.npz -o both.npz", "overwrite"),
+        ("run add.onnx -i both.npz -o link.onnx", "overwrite"),
+        ("compile add.onnx -o ./add.onnx", "overwrite"),
+        ("compile add.onnx -o nowhere/add.kiln", "no folder"),
+        ("compile add.onnx -o add.kiln --target tpu", "'tpu'"),
+    ],
+)
+def test_refusals_are_short_and_change_nothing(command, line, complaint):
+    np.save("objects.npy", np.array([{}]), allow_pickle=True)
+    Path("link.onnx").symlink_to("add.onnx")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    message = command(line, status=1)
+    assert message.startswith("error: ") and complaint in message and message.count("\n") <= 2
+    assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
