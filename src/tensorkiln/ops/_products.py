@@ -55,7 +55,7 @@ def _attend(scores: Array, values: Array, *, causal: bool, zero_nans: bool) -> A
     return (np.where(np.isnan(weights), 0, weights) if zero_nans else weights) @ values
 
 
-@primitive(infer=tensor_rule(same_dtype(dtypes.FLOATS), _multiplied), reference=_attend)
+@primitive(infer=tensor_rule(lambda scores, values, **attrs: values, _multiplied), reference=_attend)
 def attention(scores: Value, values: Value, /, *, causal: bool, zero_nans: bool) -> Arguments:
     """`softmax(scores) @ values`.
 

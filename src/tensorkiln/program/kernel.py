@@ -22,7 +22,8 @@ class Kind(enum.Enum):
     CONTRACTION  one `dot(lhs, rhs)`: the sum of products over `depth`. Both operands are loads. `lhs`
                  doesn't vary along `columns`, unless the kernel is depthwise, nor `rhs` along `rows`.
     ATTENTION    `dot(query, key)` over `depth`, whose result is modified into a score, then
-                 `attend(score, value)`: the softmax over `keys` times the values. attr: (causal, zero_nans).
+                 `attend(score, value)`: the softmax over `keys` times the values.
+                 attr: (causal, zero_nans, the model's dtype); that dtype is `dot`'s attr in both kinds.
     SCAN         one `scan(x)`: like `reduce`, over the `depth` positions up to the present one.
     SORT         one `sort(x)`: the position along `depth` of the element that belongs here. It is
                  stored as it is. attr: (descending, a spare buffer like the stored one).
@@ -39,6 +40,7 @@ class Kind(enum.Enum):
 
 
 Axes = tuple[Symbol, ...]
+COMBINING = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 class Loops(NamedTuple):

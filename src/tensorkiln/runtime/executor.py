@@ -98,11 +98,12 @@ class Executor:
             self._raise_bad_index(self.device.read(tensors[STATUS]), plan)
 
     def _raise_bad_index(self, status: Array, plan: Plan) -> None:
-        for buffer, index in zip(self._statuses, status.view(int64).tolist(), strict=True):
+        # Statuses are numbered from the last kernel back, and the first failure may have caused the others.
+        for buffer, index in zip(reversed(self._statuses), status.view(int64)[::-1].tolist(), strict=True):
             if index:
                 size = evaluate(buffer.limit, plan.sizes)
                 raise OutOfRangeError(
-                    f"index {index} is out of range for an axis of size {size}{buffer.name}"
+                    f"index {index} is out of range for an axis of size {size} in {buffer.name}"
                 )
 
     def _read_size(self, tensor: Tensor) -> int:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from tensorkiln.base.errors import ShapeError
-from tensorkiln.symbolic.expr import Call, Size, Symbol, is_nonnegative, symbols_of
-from tensorkiln.symbolic.substitution import evaluate
+from tensorkiln.symbolic.expr import Atom, Call, Size, Symbol, is_nonnegative, symbols_of
+from tensorkiln.symbolic.substitution import evaluate, substitute
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,14 @@ class Condition:
     def holds(self, values: Mapping[Symbol, int]) -> bool:
         gaps = ((c.relation, evaluate(c.left, values) - evaluate(c.right, values)) for c in self.choices)
         return any(gap == 0 or (gap > 0 and relation == ">=") for relation, gap in gaps)
+
+    def substitute(self, replacements: Mapping[Symbol, Size] | Mapping[Atom, Size]) -> Condition:
+        return Condition(
+            tuple(
+                Comparison(substitute(c.left, replacements), c.relation, substitute(c.right, replacements))
+                for c in self.choices
+            )
+        )
 
     @property
     def is_impossible(self) -> bool:

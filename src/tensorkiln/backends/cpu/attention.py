@@ -1,0 +1,223 @@
+"""The emitter for attention, in tiles, with a running maximum and sum so that memory stays linear.
+
+A task owns a block of one head's queries. It packs a block of keys and values once, and then for
+each register tile of queries multiplies by the keys, takes the softmax's numerators in L1, and
+multiplies by the values. The division by the sum waits until the end.
+"""
+
+from __future__ import annotations
+
+import operator
+
+from tensorkiln.backends.cpu.arithmetic import across_lanes
+from tensorkiln.backends.cpu.frame import Frame, ceil_div, share
+from tensorkiln.backends.cpu.panels import pack_panel
+from tensorkiln.backends.cpu.scope import Scope
+from tensorkiln.backends.cpu.tiles import TileFunction
+from tensorkiln.backends.cpu.values import Pointer, Reg
+from tensorkiln.base.dtypes import bool_, int64
+from tensorkiln.program.kernel import Kernel, extent
+from tensorkiln.program.target import Target
+from tensorkiln.symbolic import Symbol, evaluate
+
+_BLOCK_QUERIES = 384
+_FEWEST_QUERIES = 48  # under this, packing the keys again costs more than another task gains
+_BLOCK_KEYS = 384
+_LOWEST = float("-inf")
+
+
+def attention_tiles(kernel: Kernel, target: Target) -> list[TileFunction]:
+    dtype = kernel.body[kernel.find("attend")[0]].dtype
+    scores_dtype = kernel.body[kernel.find("dot")[0]].dtype
+    scores, outputs = (
+        target.tile(_BLOCK_KEYS, scores_dtype),
+        target.tile(extent(kernel.loops.columns[0]), dtype),
+    )
+    return [TileFunction(scores, scores_dtype), TileFunction(outputs, dtype)]
+
+
+def emit_attention(frame: Frame) -> None:
+    _Attention(frame).emit()
+
+
+def _padded(axis: Symbol, multiple: int) -> int:
+    return -(-evaluate(extent(axis), {}) // multiple) * multiple
+
+
+class _Attention:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.code, self.kernel, self.loops = frame, frame.code, frame.kernel, frame.kernel.loops
+        [self.query], [self.key], [self.depth] = self.loops.rows, self.loops.keys, self.loops.depth
+        [self.column], [self.dot], [self.attend] = (
+            self.loops.columns,
+            self.kernel.find("dot"),
+            self.kernel.find("attend"),
+        )
+        self.is_causal, self.zeroes_nans, _ = self.kernel.body[self.attend].attr
+        self.scoring, self.mixing = attention_tiles(self.kernel, frame.target)
+        self.dtype, self.lanes = self.mixing.dtype, self.mixing.tile.lanes
+        self.tile_rows = min(self.scoring.tile.rows, self.mixing.tile.rows)
+        self.head, self.width = (
+            _padded(self.depth, self.lanes),
+            _padded(self.column, self.mixing.tile.columns),
+        )
+        self.stride = _BLOCK_KEYS + self.lanes  # of score rows, kept off a multiple of the cache's way size
+
+        self.table = frame.scratch(int64, self.tile_rows)
+        self.scores = frame.scratch(self.dtype, self.tile_rows * self.stride)
+        self.queries = frame.scratch(self.dtype, _BLOCK_QUERIES * self.head)
+        self.keys = frame.scratch(self.dtype, _BLOCK_KEYS * self.head)
+        self.values = frame.scratch(self.dtype, _BLOCK_KEYS * self.width)
+        self.outputs = frame.scratch(self.dtype, _BLOCK_QUERIES * self.width)
+        self.peaks = frame.scratch(self.dtype, _BLOCK_QUERIES)
+        self.former_peaks = frame.scratch(self.dtype, self.tile_rows)
+        self.totals = frame.scratch(self.dtype, _BLOCK_QUERIES * self.lanes)  # summed across lanes at the end
+
+    def emit(self) -> None:
+        head, first, count = self._claim_queries(Scope(self.frame))
+        self._start_rows(head, first, count)
+        keys = head.size(extent(self.key))
+        keys = keys.min(first + count) if self.is_causal else keys
+        for start in self.code.range(0, keys, _BLOCK_KEYS):
+            stop = (start + _BLOCK_KEYS).min(keys)
+            self._pack(head, start, stop)
+            for row in self.code.range(0, count, self.tile_rows):
+                rows = (count - row).min(self.tile_rows)
+                seen = stop.min(first + row + rows) if self.is_causal else stop
+                with self.code.if_(start < seen):
+                    self._attend_tile(head, first, row, rows, start, seen)
+        self._finish_rows(head, first, count, keys)
+
+    def _claim_queries(self, root: Scope) -> tuple[Scope, Reg, Reg]:
+        heads, queries = root.count(self.loops.outer), root.size(extent(self.query))
+        cycles = (
+            heads
+            * queries
+            * (root.size(extent(self.key)) + 64)
+            * (self.head + self.width)
+            // (2 * self.lanes)
+        )
+        blocks = ceil_div(self.frame.tasks_wanted(cycles), heads.max(1)).min(
+            ceil_div(queries, _FEWEST_QUERIES)
+        )
+        blocks = blocks.max(ceil_div(queries, _BLOCK_QUERIES))
+        task = self.frame.task_of(heads * blocks)
+        first, end = share(task % blocks, blocks, queries)
+        return root.at(self.loops.outer, task // blocks), first, end - first
+
+    def _start_rows(self, head: Scope, first: Reg, count: Reg) -> None:
+        zero = self.code.constant(0, self.dtype).splat(self.lanes)
+        for row in self.code.range(0, count):
+            at_row = head.at([self.query], first + row)
+            for place in at_row.vectors(
+                self.depth, self.code.constant(0), head.size(extent(self.depth)), self.lanes
+            ):
+                assert place.lanes is not None
+                query = place.value(self.kernel.body[self.dot].args[0]).splat(self.lanes)
+                (self.queries + row * self.head + place.lanes.start).store(query)
+            (self.peaks + row).store(self.code.constant(_LOWEST, self.dtype))
+            (self.totals + row * self.lanes).store(zero)
+
+    def _pack(self, head: Scope, start: Reg, stop: Reg) -> None:
+        key, value = self.kernel.body[self.dot].args[1], self.kernel.body[self.attend].args[1]
+        whole_head = (self.code.constant(0), head.size(extent(self.depth)))
+        for first in self.code.range(start, stop, self.scoring.tile.columns):
+            panel = self.keys + (first - start) * self.head
+            pack_panel(head, key, self.depth, whole_head, self.key, first, self.scoring.tile, panel)
+        for first in self.code.range(0, self.width, self.mixing.tile.columns):
+            panel = self.values + first * _BLOCK_KEYS
+            pack_panel(head, value, self.key, (start, stop), self.column, first, self.mixing.tile, panel)
+
+    def _point_at(self, first: Pointer, stride: int) -> None:
+        for row in range(self.tile_rows):
+            (self.table + row).store((first + row * stride).address)
+
+    def _attend_tile(self, head: Scope, first: Reg, row: Reg, rows: Reg, start: Reg, stop: Reg) -> None:
+        code, count = self.code, stop - start
+        self._point_at(self.queries + row * self.head, self.head)
+        for offset in code.range(0, count, self.scoring.tile.columns):
+            self.scoring.call(
+                code,
+                rows=rows,
+                table=self.table,
+                taps=1,
+                depth=head.size(extent(self.depth)),
+                panel=self.keys + offset * self.head,
+                sums=self.scores + offset,
+                sums_stride=self.stride,
+                resume=code.constant(False, bool_),
+            )
+        # Two loops, so that one row's horizontal maximum overlaps with the next row's work.
+        for each in code.range(0, rows):
+            self._modify_scores(head.at([self.query], first + row + each), row, each, start, stop)
+        for each in code.range(0, rows):
+            self._exponentiate(row, each, count, is_resumed=start > 0)
+        self._point_at(self.scores, self.stride)
+        for offset in code.range(0, self.width, self.mixing.tile.columns):
+            self.mixing.call(
+                code,
+                rows=rows,
+                table=self.table,
+                taps=1,
+                depth=count,
+                panel=self.values + offset * _BLOCK_KEYS,
+                sums=self.outputs + row * self.width + offset,
+                sums_stride=self.width,
+                resume=start > 0,
+            )
+
+    def _modify_scores(self, query: Scope, row: Reg, each: Reg, start: Reg, stop: Reg) -> None:
+        """Turn products into scores, and raise the row's peak. A NaN skips the peak but reaches the total."""
+        score, scores = self.kernel.body[self.attend].args[0], self.scores + each * self.stride
+        former = (self.peaks + row + each).load()
+        peak = self.code.variable(former, self.lanes)
+        query.hoist([score])
+        whole = stop - (stop & (self.lanes - 1))
+        for limits, limit in (((start, whole), None), ((whole, stop), stop)):
+            for key in self.code.range(*limits, self.lanes):
+                place, home = query.spread(self.key, key, self.lanes, limit), scores + (key - start)
+                assert place.lanes is not None
+                place.provide(self.dot, home.load(self.lanes))
+                value = (
+                    place.lanes.mask.where(place.value(score), _LOWEST)
+                    if place.lanes.mask
+                    else place.value(score)
+                )
+                if score != self.dot or limit is not None:
+                    home.store(value)
+                peak.set(peak.get().max(value))
+        (self.former_peaks + each).store(former)
+        (self.peaks + row + each).store(across_lanes(peak.get(), Reg.max))
+
+    def _exponentiate(self, row: Reg, each: Reg, count: Reg, is_resumed: Reg) -> None:
+        peak, scores = (self.peaks + row + each).load(), self.scores + each * self.stride
+        shift = peak.equal(_LOWEST).where(0, peak)  # a row that is masked so far must not turn to NaN yet
+        total, home = (
+            self.code.variable(self.code.constant(0, self.dtype), self.lanes),
+            self.totals + (row + each) * self.lanes,
+        )
+        with self.code.if_(is_resumed):
+            former = (self.former_peaks + each).load().splat(self.lanes)
+            fading = self.frame.arithmetic.apply("exp_nonpositive", former - shift)
+            total.set(home.load(self.lanes) * fading)
+            for offset in range(0, self.width, self.lanes):
+                output = self.outputs + (row + each) * self.width + offset
+                output.store(output.load(self.lanes) * fading)
+        for key in self.code.range(0, count, self.lanes):
+            weight = self.frame.arithmetic.apply("exp_nonpositive", (scores + key).load(self.lanes) - shift)
+            (scores + key).store(weight)
+            total.set(total.get() + weight)
+        home.store(total.get())
+
+    def _finish_rows(self, head: Scope, first: Reg, count: Reg, keys: Reg) -> None:
+        for row in self.code.range(0, count):
+            total = across_lanes((self.totals + row * self.lanes).load(self.lanes), operator.add)
+            scale, is_zero = total.like(1) / total, ~(total > 0) if self.zeroes_nans else keys.equal(0)
+            at_row = head.at([self.query], first + row)
+            for place in at_row.vectors(
+                self.column, self.code.constant(0), head.size(extent(self.column)), self.lanes
+            ):
+                assert place.lanes is not None
+                mixed = (self.outputs + row * self.width + place.lanes.start).load(self.lanes)
+                place.provide(self.attend, is_zero.where(0, mixed * scale))
+                place.run(self.kernel.find("store"))

@@ -1,0 +1,86 @@
+"""Running kernels on this machine's cores, on NumPy arrays."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
+from tensorkiln.backends.cpu.llvm import Library
+from tensorkiln.backends.cpu.memory import OutputPool, address_of, pages
+from tensorkiln.backends.cpu.pool import Pool, available_cores
+from tensorkiln.backends.cpu.pool_code import MOST_ARGUMENTS
+from tensorkiln.backends.host_arrays import as_host_array
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import UnsupportedError
+from tensorkiln.program.kernel import Kernel
+from tensorkiln.program.protocols import ABSOLUTE, ALIGNMENT, Call
+
+POOL_UNIT = "pool"
+_WORTH_SHARING = 1 << 20  # bytes of a weight that is used just as the model has it
+
+
+class CpuDevice:
+    scratch_bytes = SCRATCH_BYTES
+
+    def __init__(self, kernels: Sequence[Kernel], code: Mapping[str, bytes], threads: int | None) -> None:
+        if any(len(kernel.buffers) + len(kernel.sizes) > MOST_ARGUMENTS for kernel in kernels):
+            raise UnsupportedError(f"a kernel has more than {MOST_ARGUMENTS} arguments")
+        names = [kernel.name for kernel in kernels]
+        self._library = Library((built for name, built in code.items() if name != POOL_UNIT), names)
+        self._functions = [self._library.address(name) for name in names]
+        self._pool = Pool.get(code[POOL_UNIT])
+        # More threads than cores would only take turns.
+        self._threads = min(threads or available_cores(), available_cores())
+        self._weights: list[Array] = []
+        self._outputs = OutputPool()
+        self.adopt, self.empty = as_host_array, self._outputs.empty
+
+    def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
+        block, used = pages(total_bytes), 0
+        for weight in weights:
+            if (
+                not (weight.nbytes >= _WORTH_SHARING and weight.flags.c_contiguous and weight.flags.aligned)
+                or weight.flags.writeable
+            ):
+                home = block[used : used + weight.nbytes].view(weight.dtype).reshape(weight.shape)
+                home[...] = weight
+                weight, used = home, used + -(-weight.nbytes // ALIGNMENT) * ALIGNMENT
+            self._weights.append(weight)
+        return list(map(address_of, self._weights))
+
+    def arena(self, nbytes: int) -> Array:
+        return pages(nbytes)
+
+    def bind(self, calls: Sequence[Call]) -> Callable[[Sequence[Any]], None]:
+        words = [len(calls)]
+        for call in calls:
+            arguments = [*call.pointers, *((ABSOLUTE, size) for size in call.sizes)]
+            words += [
+                self._functions[call.kernel],
+                len(arguments),
+                *(word for pair in arguments for word in pair),
+            ]
+        table, pool, threads = struct.pack(f"{len(words)}q", *words), self._pool, self._threads
+
+        def launch(tensors: Sequence[Any]) -> None:
+            if pool.threads < threads:
+                pool.grow(threads)
+            pool.run_stage(pool.address, table, struct.pack(f"{len(tensors)}q", *map(id, tensors)), threads)
+
+        return launch
+
+    def read(self, tensor: Any) -> Array:
+        return np.asarray(tensor)
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        return bool(np.may_share_memory(a, b))
+
+    def finish(
+        self, results: list[Any], feeds: Sequence[Any], written: Sequence[tuple[Any, Any]]
+    ) -> list[Any]:
+        self._outputs.expect(sum([result.nbytes for result in results]))
+        return results

@@ -1,0 +1,62 @@
+"""The function that every kernel becomes: `kernel(arguments, threads, task, scratch)`.
+
+Called with a negative task, it returns how many tasks there are. Tasks may then run in any order on
+any threads, each of which brings `SCRATCH_BYTES` of its own.
+"""
+
+from __future__ import annotations
+
+from tensorkiln.backends.cpu.arithmetic import Arithmetic
+from tensorkiln.backends.cpu.code import Module
+from tensorkiln.backends.cpu.values import Pointer, Reg
+from tensorkiln.base.dtypes import DType, int64, uint8
+from tensorkiln.base.errors import InternalError
+from tensorkiln.program.expand import expand_math
+from tensorkiln.program.kernel import Kernel
+from tensorkiln.program.target import Target
+
+SCRATCH_BYTES = 4 << 20
+CACHE_LINE = 64
+_TASKS_PER_THREAD = 4  # so that a thread that is held up costs little
+_WORTH_A_TASK = 1500  # cycles
+
+
+class Frame:
+    def __init__(self, module: Module, kernel: Kernel, target: Target) -> None:
+        self.code = module.function(kernel.name, 4)
+        self.kernel, self.target = expand_math(kernel), target
+        self.arithmetic = Arithmetic(self.code, target)
+        arguments, self._threads, self._task, scratch = self.code.parameters
+        words = [
+            (arguments.as_pointer(int64) + n).load() for n in range(len(kernel.buffers) + len(kernel.sizes))
+        ]
+        self.buffers = [word.as_pointer(dtype) for word, dtype in zip(words, kernel.buffers, strict=False)]
+        self.sizes = dict(zip(kernel.sizes, words[len(kernel.buffers) :], strict=True))
+        self._scratch, self._scratch_used = scratch.as_pointer(uint8), 0
+
+    def tasks_wanted(self, cycles: Reg) -> Reg:
+        """Into how many tasks to cut work of about so many cycles: one, or a few for each thread."""
+        each = (cycles // (self._threads * _WORTH_A_TASK * 4)).max(1).min(_TASKS_PER_THREAD)
+        return self._threads.equal(1).where(1, (each * self._threads).min(cycles // _WORTH_A_TASK).max(1))
+
+    def task_of(self, count: Reg | int) -> Reg:
+        """Declare the number of tasks. The code that follows runs for the one that is returned."""
+        with self.code.if_(self._task < 0):
+            self.code.finish(count)
+        return self._task
+
+    def scratch(self, dtype: DType, count: int) -> Pointer:
+        start = self._scratch_used
+        self._scratch_used += -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
+        if self._scratch_used > SCRATCH_BYTES:
+            raise InternalError(f"{self.code.name} needs {self._scratch_used} bytes of scratch")
+        return (self._scratch + start).view(dtype)
+
+
+def ceil_div(count: Reg, size: Reg | int) -> Reg:
+    return (count + size - 1) // size
+
+
+def share(part: Reg, parts: Reg, total: Reg) -> tuple[Reg, Reg]:
+    """The start and stop of one of `parts` nearly equal shares of `total`."""
+    return total * part // parts, total * (part + 1) // parts

@@ -1,0 +1,88 @@
+"""Host memory: aligned pages for weights and arenas, and recycled blocks for large outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+from collections import deque
+
+import numpy as np
+
+from tensorkiln.base.dtypes import Array, DType, uint8
+
+_HUGE_PAGE = 2 << 20
+_WORTH_RECYCLING = 1 << 16  # bytes
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def pages(nbytes: int) -> Array:
+    """Zeroed bytes that cost nothing until they are touched. Large blocks ask for huge pages."""
+    is_large = nbytes >= _HUGE_PAGE
+    try:
+        block = mmap.mmap(-1, nbytes + _HUGE_PAGE * is_large or 1, mmap.MAP_PRIVATE)
+    except OSError:
+        raise MemoryError(f"{nbytes:,} bytes can't be allocated") from None
+    array = np.frombuffer(block, uint8)
+    if not is_large:
+        return array[:nbytes]
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has them, and it may have them off
+        block.madvise(mmap.MADV_HUGEPAGE)
+    start = -address_of(array) % _HUGE_PAGE
+    return array[start : start + nbytes]
+
+
+class _Lease:
+    """The `base` of an output. It outlives every view of it, and then gives the block back."""
+
+    def __init__(self, pool: OutputPool, block: tuple[Array, int]) -> None:
+        self._pool, self._block = pool, block
+        self.__array_interface__ = {
+            "data": (block[1], False),
+            "shape": block[0].shape,
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        self._pool.take_back(self._block)
+
+
+class OutputPool:
+    """Fresh pages cost a fault each, which can take longer than the kernel that fills them.
+
+    The pool keeps at most twice the bytes of the last run's outputs. It takes no lock, because blocks
+    come back from finalisers, which may run at any moment; a deque's operations are atomic.
+    """
+
+    def __init__(self) -> None:
+        self._free: deque[tuple[Array, int]] = deque()
+        self._limit = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes < _WORTH_RECYCLING:
+            return np.empty(shape, dtype)
+        return np.asarray(_Lease(self, self._block(nbytes)))[:nbytes].view(dtype).reshape(shape)
+
+    def _block(self, nbytes: int) -> tuple[Array, int]:
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._free)):
+                block = self._free.pop()
+                if nbytes <= block[0].nbytes <= 2 * nbytes:
+                    return block
+                self._free.appendleft(block)
+        fresh = pages(nbytes)
+        return fresh, address_of(fresh)
+
+    def expect(self, nbytes: int) -> None:
+        self._limit = 2 * nbytes
+
+    def take_back(self, block: tuple[Array, int]) -> None:
+        self._free.append(block)
+        with contextlib.suppress(IndexError):
+            while sum(each.nbytes for each, _ in list(self._free)) > self._limit:
+                self._free.popleft()

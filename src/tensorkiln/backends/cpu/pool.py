@@ -1,0 +1,77 @@
+"""The process's one pool of native worker threads, which all engines share."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import os
+import threading
+from pathlib import Path
+
+from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
+from tensorkiln.backends.cpu.llvm import Library
+from tensorkiln.backends.cpu.memory import address_of, pages
+from tensorkiln.backends.cpu.pool_code import RUN_STAGE, SLOT_WORDS, WORKER, Slot
+from tensorkiln.base.dtypes import int64
+
+_MOST_THREADS = 512
+_libc = ctypes.CDLL(None)
+
+
+def available_cores() -> int:
+    """As many as the affinity mask and the cgroup's quota allow."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # there is no cgroup, or its quota is "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return min(cores, _MOST_THREADS)
+
+
+def _immortal(nbytes: int) -> int:
+    """Memory that workers may still touch while the interpreter shuts down."""
+    block = pages(nbytes)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(block))
+    return address_of(block)
+
+
+class Pool:
+    _instance: Pool | None = None
+    _creation = threading.Lock()
+
+    @classmethod
+    def get(cls, code: bytes) -> Pool:
+        with cls._creation:
+            cls._instance = cls._instance or Pool(code)
+            return cls._instance
+
+    def __init__(self, code: bytes) -> None:
+        library = Library([code], [RUN_STAGE, WORKER])
+        self._worker = library.address(WORKER)
+        words = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64)
+        self.run_stage = ctypes.CFUNCTYPE(None, *words)(library.address(RUN_STAGE))
+        library.keep_for_ever()
+        self._bytes = (1 + _MOST_THREADS) * SLOT_WORDS * int64.itemsize
+        self.address = _immortal(self._bytes)
+        self.threads = 1  # the caller's own included
+        self._growth = threading.Lock()
+        os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _forget_workers(self) -> None:
+        ctypes.memset(self.address, 0, (1 + self.threads) * SLOT_WORDS * int64.itemsize)
+        self.threads, self._growth = 1, threading.Lock()
+
+    def grow(self, threads: int) -> None:
+        """If the system refuses a thread, the others take its share of the tasks."""
+        with self._growth:
+            for number in range(self.threads, threads):
+                slot = (ctypes.c_int64 * SLOT_WORDS).from_address(
+                    self.address + (1 + number) * SLOT_WORDS * 8
+                )
+                slot[Slot.NUMBER], slot[Slot.SCRATCH] = number, _immortal(SCRATCH_BYTES)
+                _libc.pthread_mutex_init(ctypes.byref(slot, 8 * Slot.MUTEX), None)
+                _libc.pthread_cond_init(ctypes.byref(slot, 8 * Slot.CONDITION), None)
+                _libc.pthread_create(
+                    ctypes.byref(ctypes.c_void_p()), None, ctypes.c_void_p(self._worker), slot
+                )
+                self.threads = number + 1

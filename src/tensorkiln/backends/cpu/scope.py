@@ -1,0 +1,275 @@
+"""Emitting a kernel's instructions at one point of its loops.
+
+An emitter writes the loops, binds their axes in a `Scope`, and asks it for values. One axis may be
+spread over a vector's lanes. A value that doesn't vary along that axis stays a scalar, and the
+algebra tells whether an access is consecutive, reversed, uniform or scattered.
+"""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tensorkiln.backends.cpu.arithmetic import across_lanes
+from tensorkiln.backends.cpu.frame import Frame
+from tensorkiln.backends.cpu.values import Pointer, Reg
+from tensorkiln.base import dtypes
+from tensorkiln.program.kernel import extent, extents
+from tensorkiln.program.scalar import Instruction
+from tensorkiln.symbolic import (
+    Arithmetic,
+    Size,
+    Symbol,
+    compute,
+    product,
+    provably,
+    stride_along,
+    substitute,
+    symbols_of,
+    unflatten,
+)
+from tensorkiln.symbolic.indexing import rejoin
+
+SPANNING = frozenset({"reduce", "dot", "attend", "scan", "sort"})
+
+
+class Lanes(NamedTuple):
+    """Lane n stands for position `start + n` of `axis`. `start` is a multiple of `count`."""
+
+    axis: Symbol
+    start: Reg
+    count: int
+    mask: Reg | None  # the lanes that are inside the axis, at least one; None if all are
+
+
+class Scope:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.code, self.kernel = frame, frame.code, frame.kernel
+        self.lanes: Lanes | None = None
+        self._registers: dict[Symbol, Reg] = dict(frame.sizes)
+        self._formulas: dict[Symbol, Size] = {}  # axes that are parts of one flat counter
+        self._values: dict[int, Reg] = {}
+        self._integers = Arithmetic(self.code.constant, operator.floordiv, operator.mod, Reg.min, Reg.max)
+
+    def nested(self) -> Scope:
+        """A scope for a branch or a loop body: what is computed in it is forgotten outside."""
+        inner = copy.copy(self)
+        inner._registers, inner._formulas, inner._values = (
+            dict(self._registers),
+            dict(self._formulas),
+            dict(self._values),
+        )
+        return inner
+
+    def at(self, axes: Sequence[Symbol], position: Reg | int) -> Scope:
+        """With `axes` at the row-major `position` among them."""
+        inner = self.nested()
+        if isinstance(position, int):
+            inner._formulas |= zip(axes, unflatten(position, extents(axes)), strict=True)
+        elif len(axes) == 1:
+            inner._registers[axes[0]] = position
+        else:
+            # Addresses that walk the axes in order simplify back to the counter, with no division.
+            flat = Symbol(" ".join(map(str, axes)), product(extents(axes)))
+            inner._registers[flat] = position
+            inner._formulas |= zip(axes, unflatten(flat, extents(axes)), strict=True)
+        return inner
+
+    def spread(self, axis: Symbol, start: Reg, count: int, stop: Reg | None = None) -> Scope:
+        """With `count` positions of `axis` in the lanes, less those from `stop` on."""
+        if count == 1:
+            return self.at([axis], start)
+        inner, mask = self.nested(), None
+        if stop is not None:
+            mask = self.code.vector(range(count), dtypes.int32) < (stop - start).min(count).convert(
+                dtypes.int32
+            )
+        inner.lanes = Lanes(axis, start, count, mask)
+        inner._registers[axis] = start + self.code.vector(range(count))
+        return inner
+
+    def vectors(self, axis: Symbol, start: Reg, stop: Reg, lanes: int, unroll: int = 1) -> Iterator[Scope]:
+        """Loops over part of `axis`: `unroll` vectors at a time, then singly, then what is left under a mask.
+
+        `start` is a multiple of the widest step, and so is `stop` unless it is the axis's end.
+        """
+        length = extent(axis)
+        is_ragged = length % lanes != 0
+        if not provably(length < lanes * unroll):
+            whole = stop if length % (lanes * unroll) == 0 else stop - (stop & (lanes * unroll - 1))
+            for position in self.code.range(start, whole, lanes * unroll):
+                yield self.spread(axis, position, lanes * unroll)
+            start = whole
+        if length % (lanes * unroll) != 0:
+            for position in self.code.range(start, stop, lanes):
+                yield self.spread(axis, position, lanes, stop if is_ragged else None)
+
+    def knows(self, axes: Iterable[Symbol]) -> bool:
+        return all(axis in self._registers or axis in self._formulas for axis in axes)
+
+    # Sizes and addresses
+
+    def size(self, size: Size) -> Reg:
+        return compute(self._resolved(size), self._registers.__getitem__, self._integers)
+
+    def count(self, axes: Iterable[Symbol]) -> Reg:
+        return self.size(product(extents(axes)))
+
+    def _resolved(self, size: Size) -> Size:
+        return (
+            size if symbols_of(size).isdisjoint(self._formulas) else rejoin(substitute(size, self._formulas))
+        )
+
+    def _along_lanes(self, size: Size) -> tuple[Reg, Size] | None:
+        """The value of `size` in the first lane and its step from lane to lane, if the steps are even."""
+        size = self._resolved(size)
+        if self.lanes is None:
+            return self.size(size), 0
+        axis, start, count, _ = self.lanes
+        if any(self._registers[symbol].lanes > 1 for symbol in symbols_of(size) - {axis}):
+            return None
+        if (stride := stride_along(size, axis)) is not None:
+            return compute(size, (self._registers | {axis: start}).__getitem__, self._integers), stride
+        # A division by a multiple of the vector's length is the same in all lanes.
+        vector, lane = Symbol("vector"), Symbol("lane", count)
+        size = substitute(size, {axis: vector * count + lane})
+        if (stride := stride_along(size, lane)) is None:
+            return None
+        registers = self._registers | {vector: start // count, lane: self.code.constant(0)}
+        return compute(size, registers.__getitem__, self._integers), stride
+
+    def address(self, position: int) -> Pointer:
+        """Where a load or store goes, in a scope with no lanes."""
+        access = self.kernel.body[position]
+        return self.frame.buffers[access.attr] + self.size(access.index)
+
+    # Values
+
+    def provide(self, position: int, value: Reg) -> None:
+        self._values[position] = value
+
+    def value(self, position: int) -> Reg:
+        self.run([position])
+        return self._values[position]
+
+    def run(self, positions: Iterable[int]) -> None:
+        """Emit the instructions, and whatever they need that is not at hand."""
+        needed: set[int] = set()
+        stack = list(positions)
+        while stack:
+            if (position := stack.pop()) not in needed and position not in self._values:
+                needed.add(position)
+                inputs = self.kernel.inputs[position]
+                stack.extend(inputs[::2] if self.kernel.body[position].op == "rarely" else inputs)
+        for position in sorted(needed):
+            if position not in self._values:
+                self._values[position] = self._emit(self.kernel.body[position])
+
+    def hoist(self, positions: Iterable[int]) -> None:
+        """Emit now the part of their work that is the same throughout the loops still to come."""
+        ready = set(self._values)
+        for position in self.kernel.cone(positions, known=self._values):
+            is_plain = self.kernel.body[position].op not in {"store", "rarely", *SPANNING}
+            if (
+                is_plain
+                and self.knows(self.kernel.varies[position])
+                and ready.issuperset(self.kernel.inputs[position])
+            ):
+                ready.add(position)
+        self.run(ready)
+
+    def _emit(self, each: Instruction) -> Reg:
+        if each.op == "rarely":
+            return self._rarely(*each.args)
+        args = [self._values[arg] for arg in each.args]
+        if each.op == "load":
+            return self.load(each, *args)
+        if each.op == "store":
+            self.store(each, *args)
+            return args[0]
+        if each.op == "checked":
+            return self._checked(each, *args)
+        if each.op == "index":
+            return self.size(each.index)
+        if each.op == "holds":
+            coarse = self._along_lanes(each.index // self.lanes.count) if self.lanes else None
+            return (coarse[0] if coarse and coarse[1] == 0 else self.size(each.index)) >= 0
+        return self.frame.arithmetic.basic(each, args)
+
+    def _rarely(self, condition: int, then: int, otherwise: int) -> Reg:
+        wanted = self._values[condition]
+        result = self.code.variable(self._values[otherwise], wanted.lanes)
+        with self.code.if_(wanted.any(), rare=True):
+            result.set(wanted.where(self.nested().value(then), self._values[otherwise]))
+        return result.get()
+
+    def _active(self, guard: Reg | None) -> Reg | None:
+        mask = self.lanes.mask if self.lanes else None
+        return guard if mask is None else mask if guard is None else mask & guard
+
+    def _checked(self, each: Instruction, given: Reg, guard: Reg | None = None) -> Reg:
+        symbol, status = each.attr
+        limit = self.size(each.index)
+        position = (given < 0).where(given + limit, given)
+        outside = position.bitcast(dtypes.uint64) >= limit.bitcast(dtypes.uint64)
+        active = self._active(guard)
+        bad = outside if active is None else outside & active
+        with self.code.if_(bad.any(), rare=True):
+            self.frame.buffers[status].store(
+                across_lanes(bad.where(given, 0), lambda a, b: a.equal(0).where(b, a))
+            )
+        self._registers[symbol] = outside.where(0, position)
+        return self._registers[symbol]
+
+    def load(self, each: Instruction, guard: Reg | None = None) -> Reg:
+        buffer, linear = self.frame.buffers[each.attr], self._along_lanes(each.index)
+        if linear is None:
+            return (buffer + self.size(each.index)).load(mask=self._active(guard))
+        first, stride = buffer + linear[0], linear[1]
+        if self.lanes is None or stride == 0:
+            if guard is not None:
+                active = guard if guard.lanes == 1 else self._active(guard) or guard
+                first = first.unless(~active.any(), self.code.zeros(each.dtype, 1))
+            return first.load()
+        count, mask = self.lanes.count, self._active(guard)
+        if stride == 1 and guard is not None and guard.lanes == 1:
+            return first.unless(~guard, self.code.zeros(each.dtype, count)).load(count, self.lanes.mask)
+        if stride == 1:
+            return first.load(count, mask)
+        if stride == -1:
+            return (first + (1 - count)).load(count, mask and mask.reversed()).reversed()
+        if guard is None and not isinstance(stride, int) and provably(stride <= 1):
+            # An operand that may or may not be broadcast. Only sizes decide which, so the branch is cheap.
+            result = self.code.variable(self.code.constant(0, each.dtype), count)
+            for is_unit in self.code.either(self.size(stride).equal(1)):
+                if is_unit:
+                    result.set(first.load(count, mask))
+                    continue
+                for is_uniform in self.code.either(self.size(stride).equal(0)):
+                    result.set(
+                        first.load() if is_uniform else (first + self._lane_offsets(stride)).load(mask=mask)
+                    )
+            return result.get()
+        return (first + self._lane_offsets(stride)).load(mask=mask)
+
+    def store(self, each: Instruction, value: Reg) -> None:
+        buffer, linear = self.frame.buffers[each.attr], self._along_lanes(each.index)
+        if self.lanes is None or (linear and linear[1] == 0 and value.lanes == 1):
+            assert linear is not None
+            (buffer + linear[0]).store(value)
+            return
+        value = value.splat(self.lanes.count)
+        if linear is None:
+            (buffer + self.size(each.index)).store(value, self.lanes.mask)
+        else:
+            first = buffer + linear[0]
+            (first if linear[1] == 1 else first + self._lane_offsets(linear[1])).store(value, self.lanes.mask)
+
+    def _lane_offsets(self, stride: Size) -> Reg:
+        assert self.lanes is not None
+        count = self.lanes.count
+        if isinstance(stride, int) and abs(stride) * count < 2**27:  # narrow offsets gather twice as fast
+            return self.code.vector([stride * lane for lane in range(count)], dtypes.int32)
+        return self.code.vector(range(count)) * self.size(stride)

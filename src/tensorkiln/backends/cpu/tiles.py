@@ -1,0 +1,103 @@
+"""The register tile: the innermost loop of every product, compiled once and shared by all kernels.
+
+It multiplies a few rows by one panel of columns. The rows come as a table of addresses, one set for
+each tap of a convolution's window, so a matrix product is the case of a single tap. The sums are left
+in a small array, where the calling kernel applies its epilogue while they are still in L1.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorkiln.backends.cpu.code import Code, Module
+from tensorkiln.backends.cpu.frame import CACHE_LINE
+from tensorkiln.backends.cpu.values import Pointer, Reg
+from tensorkiln.base.dtypes import DType, int64, uint8
+from tensorkiln.program.target import Tile
+
+UNROLL = 4
+_STEPS_AHEAD = 8  # how far along the panel to prefetch into L1
+
+
+class TileFunction(NamedTuple):
+    tile: Tile
+    dtype: DType
+
+    @property
+    def name(self) -> str:
+        return f"tile_{self.tile.rows}x{self.tile.vectors}x{self.tile.lanes}_{self.dtype}"
+
+    def call(
+        self,
+        code: Code,
+        *,
+        rows: Reg,
+        table: Pointer,
+        taps: Reg | int,
+        depth: Reg | int,
+        panel: Pointer,
+        sums: Pointer,
+        sums_stride: int,
+        resume: Reg,
+        upcoming: tuple[Pointer, Reg] | None = None,
+    ) -> None:
+        """`sums[row] (+)= table[tap, row][k] * panel[tap, k]`, adding to what is there if `resume`.
+
+        `upcoming` is memory to bring into L2 meanwhile: its address, and how many bytes each unrolled step.
+        """
+        ahead = upcoming or (panel, code.constant(0))
+        code.call(
+            self.name, rows, table, taps, depth, panel, sums, sums_stride, resume.convert(int64), *ahead
+        )
+
+    def define(self) -> Module:
+        module = Module()
+        code = module.function(self.name, 10)
+        for rows in range(self.tile.rows, 0, -1):
+            with code.if_(code.parameters[0].equal(rows)):
+                self._multiply(code, rows)
+                code.finish()
+        return module
+
+    def _multiply(self, code: Code, rows: int) -> None:
+        _, table, taps, depth, panel, sums, sums_stride, resume, upcoming, upcoming_step = code.parameters
+        tile, dtype = self.tile, self.dtype
+        places = [(row, vector) for row in range(rows) for vector in range(tile.vectors)]
+        homes = {(row, v): sums.as_pointer(dtype) + sums_stride * row + v * tile.lanes for row, v in places}
+        totals = {place: code.variable(code.constant(0, dtype), tile.lanes) for place in places}
+        with code.if_(resume.not_equal(0)):
+            for place in places:
+                totals[place].set(homes[place].load(tile.lanes))
+        step_bytes = tile.columns * dtype.itemsize
+        stream, ahead = code.variable(panel), code.variable(upcoming)
+
+        def advance(lhs: list[Pointer], k: Reg, steps: int) -> None:
+            weights = stream.get().as_pointer(dtype)
+            for step in range(steps):
+                columns = [
+                    (weights + (step * tile.vectors + v) * tile.lanes).load(tile.lanes)
+                    for v in range(tile.vectors)
+                ]
+                for row in range(rows):
+                    element = (lhs[row] + k + step).load().splat(tile.lanes)
+                    for vector, column in enumerate(columns):
+                        totals[row, vector].set(element.multiply_add(column, totals[row, vector].get()))
+                if steps > 1:
+                    for offset in range(0, step_bytes, CACHE_LINE):
+                        (weights.view(uint8) + ((step + _STEPS_AHEAD) * step_bytes + offset)).prefetch(
+                            level=1
+                        )
+                    (ahead.get().as_pointer(uint8) + step * CACHE_LINE).prefetch(level=2)
+            stream.set(stream.get() + steps * step_bytes)
+
+        whole = depth - (depth & (UNROLL - 1))
+        for tap in code.range(0, taps):
+            addresses = table.as_pointer(int64) + tap * tile.rows
+            lhs = [(addresses + row).load().as_pointer(dtype) for row in range(rows)]
+            for k in code.range(0, whole, UNROLL):
+                advance(lhs, k, UNROLL)
+                ahead.set(ahead.get() + upcoming_step)
+            for k in code.range(whole, depth):
+                advance(lhs, k, 1)
+        for place in places:
+            homes[place].store(totals[place].get())

@@ -1,0 +1,95 @@
+"""Walking a kernel's independent points: which axis to vectorise, and how to share the rest among tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tensorkiln.backends.cpu.frame import Frame, share
+from tensorkiln.backends.cpu.scope import Scope
+from tensorkiln.backends.cpu.values import Reg
+from tensorkiln.program.kernel import Axes, Kernel, extent, extents
+from tensorkiln.symbolic import Symbol, product, provably, stride_along
+
+_CHUNK = 2048  # elements of the vectorised axis that are never split between tasks
+_SCATTERED_COST = 12  # of a gather or scatter, against one consecutive access
+
+
+class Vectors(NamedTuple):
+    axis: Symbol
+    lanes: int
+    unroll: int
+
+
+def instruction_count(kernel: Kernel) -> int:
+    """On the usual path: constants are free, and what is rare doesn't count."""
+    usual = set(kernel.find("store"))
+    for position in reversed(range(len(kernel.body))):
+        if position in usual:
+            inputs = kernel.inputs[position]
+            usual.update(inputs[::2] if kernel.body[position].op == "rarely" else inputs)
+    return sum(kernel.body[position].op not in ("constant", "bitcast") for position in usual)
+
+
+def choose_vectors(frame: Frame, candidates: Sequence[Symbol]) -> Vectors:
+    """The axis along which accesses are cheapest and lanes fullest. Of equals, the innermost."""
+    kernel = frame.kernel
+    accesses = [position for position, each in enumerate(kernel.body) if each.op in ("load", "store")]
+    widest = max((kernel.body[position].dtype for position in accesses), key=lambda dtype: dtype.itemsize)
+    narrowest = min((kernel.body[position].dtype for position in accesses), key=lambda dtype: dtype.itemsize)
+    lanes, work = (
+        frame.target.lanes(widest if narrowest.itemsize > 4 else narrowest),
+        instruction_count(kernel),
+    )
+
+    def cost(axis: Symbol) -> float:
+        total, length = work, extent(axis)
+        for position in accesses:
+            if axis in kernel.varies[position]:
+                stride = stride_along(kernel.body[position].index, axis)
+                is_near = stride is not None and provably(
+                    abs(stride) == 1 if isinstance(stride, int) else stride <= 1
+                )
+                total += 0 if is_near and stride != 0 else _SCATTERED_COST // (2 if stride is None else 1)
+        total += 3 * lanes.bit_length() * (axis in kernel.loops.depth and provably(length <= lanes))
+        return total * (-(-length // lanes) * lanes / length if isinstance(length, int) and length else 1.1)
+
+    axis = min(reversed(candidates), key=cost)
+    # Several vectors at once keep the processor's pipelines full, until they no longer fit its registers.
+    unroll = 4 if work <= 24 and frame.target.vector_registers > 16 or work <= 12 else 2 if work <= 160 else 1
+    while unroll > 1 and provably(extent(axis) < lanes * unroll):
+        unroll //= 2
+    return Vectors(axis, lanes, unroll)
+
+
+def _cycles(scope: Scope, lanes: int) -> Reg:
+    return scope.count(scope.kernel.loops.axes) * (instruction_count(scope.kernel) + 4) // (2 * lanes)
+
+
+def each_point(scope: Scope, axes: Axes, lanes: int) -> Iterator[Scope]:
+    """This task's points of `axes`, one at a time."""
+    points = scope.count(axes)
+    tasks = scope.frame.tasks_wanted(_cycles(scope, lanes)).min(points)
+    for point in scope.code.range(*share(scope.frame.task_of(tasks), tasks, points)):
+        yield scope.at(axes, point)
+
+
+def each_run(scope: Scope, axes: Axes, vectors: Vectors) -> Iterator[tuple[Scope, Reg, Reg]]:
+    """This task's runs along the vectorised axis: a scope with the other `axes` bound, a start and a stop."""
+    others = tuple(axis for axis in axes if axis != vectors.axis)
+    depth, step = product(extents(scope.kernel.loops.depth)), vectors.lanes * vectors.unroll
+    chunk = (
+        max(_CHUNK // max(depth, 1) // step, 1) * step if isinstance(depth, int) and depth > 32 else _CHUNK
+    )
+    chunk = chunk if isinstance(depth, int) else step
+    length = scope.size(extent(vectors.axis))
+    chunks = scope.size(-(-extent(vectors.axis) // chunk))
+    units = scope.count(others) * chunks
+    tasks = scope.frame.tasks_wanted(_cycles(scope, vectors.lanes)).min(units)
+    for unit in scope.code.range(*share(scope.frame.task_of(tasks), tasks, units)):
+        if provably(extent(vectors.axis) <= chunk):
+            yield scope.at(others, unit), scope.code.constant(0), length
+        else:
+            point = unit // chunks if others else scope.code.constant(0)
+            start = (unit - point * chunks) * chunk
+            yield scope.at(others, point), start, (start + chunk).min(length)

@@ -1,0 +1,32 @@
+"""Taking a caller's array in host memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import ArgumentError, InvalidValueError
+
+
+def as_host_array(value: Any, writable: bool) -> Array:
+    """`value` as a dense, aligned array in native byte order. One to be written must be that already."""
+    array = value if type(value) is np.ndarray else _as_numpy(value)
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative and (not writable or flags.writeable):
+        return array
+    if writable:
+        raise InvalidValueError("an array that is written to must be writable, contiguous and aligned")
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _as_numpy(value: Any) -> Array:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise ArgumentError(f"a NumPy array or a DLPack tensor is needed, not {type(value).__name__}")
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise ArgumentError(f"the tensor can't be read through DLPack: {error}") from None

@@ -1,0 +1,18 @@
+"""Private. Each pass takes a graph and returns an equivalent one. `driver.pipeline` lists them in order."""
+
+from tensorkiln.passes.attention import expand_outside_attention, recognize_attention
+from tensorkiln.passes.layouts import choose_layouts
+from tensorkiln.passes.reductions import split_long_reductions
+from tensorkiln.passes.simplify import expand, simplify
+from tensorkiln.passes.sizes import require_complete_types, settle_sizes
+
+__all__ = [
+    "choose_layouts",
+    "expand",
+    "expand_outside_attention",
+    "recognize_attention",
+    "require_complete_types",
+    "settle_sizes",
+    "simplify",
+    "split_long_reductions",
+]

@@ -1,0 +1,77 @@
+"""Rules about arithmetic. They keep NaN, infinities and signed zeros, so `x + 0` and `x * 0` stay."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.ir import Node
+from tensorkiln.ir.rewrite import rule
+from tensorkiln.passes.constants import scalar_of
+
+
+@rule(on=ops.astype)
+def drop_idle_cast(node: Node) -> Node | None:
+    return node.args[0] if node.args[0].dtype == node.dtype else None
+
+
+@rule(on=ops.multiply)
+def drop_factor_of_one(node: Node) -> Node | None:
+    for factor, other in (node.args, node.args[::-1]):
+        if scalar_of(factor) == 1:
+            return ops.broadcast_to(other, node.shape)
+    return None
+
+
+@rule(on=ops.divide)
+def multiply_by_exact_reciprocal(node: Node) -> Node | None:
+    divisor = scalar_of(node.args[1])
+    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-14 <= abs(divisor) <= 2**14:
+        return None
+    return ops.broadcast_to(node.args[0] * (1 / divisor), node.shape)
+
+
+@rule(on=ops.pow)
+def multiply_out_small_power(node: Node) -> Node | None:
+    x, exponent = node.args[0], scalar_of(node.args[1])
+    if exponent not in (1, 2, 3, 4):
+        return None
+    wide = ops.astype(x, dtypes.computed_as(x.dtype))
+    square = wide * wide
+    power = {1: wide, 2: square, 3: square * wide, 4: square * square}[exponent]
+    return ops.broadcast_to(ops.astype(power, x.dtype), node.shape)
+
+
+@rule(on=ops.reduce)
+def drop_idle_reduction(node: Node) -> Node | None:
+    return node.args[0] if node.shape == node.args[0].shape else None
+
+
+@rule(on=ops.matmul)
+def multiply_matrices_only(node: Node) -> Node | None:
+    a, b = node.args
+    if a.ndim > 1 and b.ndim > 1:
+        return None
+    row, column = a if a.ndim > 1 else a[None, :], b if b.ndim > 1 else b[:, None]
+    return ops.reshape(row @ column, node.shape)
+
+
+@rule(on=ops.matmul)
+def sum_for_one_column(node: Node) -> Node | None:
+    """A product's tile spreads columns over a vector's lanes, so one column would leave the rest idle."""
+    if node.args[1].shape[-1] != 1:
+        return None
+    a, b = (ops.astype(arg, dtypes.computed_as(arg.dtype)) for arg in node.args)
+    return ops.astype(ops.reduce(a * ops.matrix_transpose(b), "sum", -1), node.dtype)
+
+
+RULES = (
+    drop_idle_cast,
+    drop_factor_of_one,
+    multiply_by_exact_reciprocal,
+    multiply_out_small_power,
+    drop_idle_reduction,
+    multiply_matrices_only,
+    sum_for_one_column,
+)

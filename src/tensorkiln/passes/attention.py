@@ -1,0 +1,95 @@
+"""Recognising `softmax(modify(q @ k)) @ v`, where `modify` is any elementwise work."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.ir import Graph, Node
+from tensorkiln.ir.node import attribute_to
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import expand_composite, rewrite, rule
+from tensorkiln.ops._products import attention, attention_scores, causal_mask
+from tensorkiln.passes.constants import scalar_of
+
+LARGEST_HEAD = 256  # the kernels keep whole heads in fast memory
+_LONGEST_MODIFIER = 32  # operators
+
+
+@rule()
+def _expand_unless_matched_on(node: Node) -> Node | None:
+    return None if node.op in (ops.softmax, causal_mask) else expand_composite.replace(node)
+
+
+def expand_outside_attention(graph: Graph) -> Graph:
+    """Expand the composites, apart from those by which attention is recognised."""
+    return rewrite(graph, [_expand_unless_matched_on])
+
+
+def recognize_attention(graph: Graph) -> Graph:
+    return rewrite(graph, [fuse_attention])
+
+
+@rule(on=ops.matmul)
+def fuse_attention(node: Node) -> Node | None:
+    weights, values = node.args
+    softmax, zero_nans = _strip_nan_guard(weights)
+    # Half-precision models take the softmax in float32.
+    softmax = softmax.args[0] if softmax.op is ops.astype and softmax.dtype.itemsize == 2 else softmax
+    if (
+        softmax.op is not ops.softmax
+        or softmax.attrs["axis"] != softmax.ndim - 1
+        or not _is_head(values.shape[-1])
+    ):
+        return None
+    [scores] = softmax.args
+    fused = _with_inlined_product(scores)
+    if fused is None:
+        return None
+    attended = attention(fused, values, causal=scores.op is causal_mask, zero_nans=zero_nans)
+    attribute_to(softmax.origin, [attended])
+    return attended
+
+
+def _is_head(size: object) -> bool:
+    return isinstance(size, int) and 0 < size <= LARGEST_HEAD
+
+
+def _strip_nan_guard(weights: Node) -> tuple[Node, bool]:
+    """Exporters write `where(isnan(p), 0, p)`, so that a query with every key masked gives zeros."""
+    match weights:
+        case Node(op=ops.where, args=[Node(op=ops.not_equal, args=[a, b]), zero, p]):
+            if a is b is p and scalar_of(zero) == 0:
+                return p, True
+    return weights, False
+
+
+def _with_inlined_product(scores: Node) -> Node | None:
+    """`scores` rebuilt on `attention_scores`, if it is a short elementwise function of a product."""
+    modifier, product = [scores], None
+    for node in modifier:
+        if node.op is ops.matmul and _is_head(node.args[0].shape[-1]):
+            product = node
+            break
+        if len(modifier) < _LONGEST_MODIFIER and (
+            Trait.ELEMENTWISE in node.op.traits or node.op is causal_mask
+        ):
+            seen = set(modifier)
+            modifier += [
+                arg
+                for arg in dict.fromkeys(node.args)
+                if arg.shape[-2:] == scores.shape[-2:] and arg not in seen
+            ]
+    if product is None:
+        return None
+    inside, new = set(modifier), {product: attention_scores(*product.args)}
+    attribute_to(product.origin, [new[product]])
+
+    def rebuilt(node: Node) -> Node:
+        if node not in new:
+            is_modifier = node in inside and (Trait.ELEMENTWISE in node.op.traits or node.op is causal_mask)
+            args = [rebuilt(arg) for arg in node.args] if is_modifier else node.args
+            changed = any(arg is not old for arg, old in zip(args, node.args, strict=True))
+            new[node] = node.op.apply(args, node.attrs) if changed else node
+            attribute_to(node.origin, [new[node]])
+        return new[node]
+
+    return rebuilt(scores)

@@ -1,0 +1,58 @@
+"""Rules about constants. Only small ones are folded here; the scheduler defers the rest to load time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.ir import Node
+from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.interpreter import constant_value
+from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import post_order
+from tensorkiln.ir.rewrite import rule
+from tensorkiln.symbolic import product
+
+_SMALL = 1024  # elements
+
+
+def scalar_of(node: Node) -> Any:
+    """The one value that a constant holds everywhere, else None."""
+    source = node.args[0] if node.op is ops.broadcast_to else node
+    return source.attrs["value"].item() if source.op is ops.constant and not source.shape else None
+
+
+def _is_small(node: Node) -> bool:
+    count = product(node.shape)
+    return isinstance(count, int) and count <= _SMALL
+
+
+def _is_literal(node: Node) -> bool:
+    return _is_small(node) and (node.op is ops.constant or scalar_of(node) is not None)
+
+
+@rule()
+def fold_constants(node: Node) -> Node | None:
+    if node.op.reference is None or node.op is parameter or _is_literal(node) or not _is_small(node):
+        return None
+    if not all(map(_is_literal, node.args)) or node.op is ops.iota:  # as an index, an iota is free
+        return None
+    if any(True for each in post_order([node]) for _ in symbols_in(tuple(each.attrs.values()))):
+        return None
+    return ops.constant(constant_value(node))
+
+
+@rule(on=ops.constant)
+def broadcast_repeated_value(node: Node) -> Node | None:
+    value = node.attrs["value"]
+    if not value.ndim or not value.size:
+        return None
+    bits = value.view(dtypes.unsigned_like(value.dtype))
+    first = bits.flat[0]
+    if (bits.flat[:16] != first).any() or (bits != first).any():
+        return None
+    return ops.broadcast_to(ops.constant(value.flat[0]), value.shape)
+
+
+RULES = (fold_constants, broadcast_repeated_value)

@@ -1,0 +1,85 @@
+"""Keeping tensors channels-last between convolutions.
+
+`conv` is a channels-last convolution between two permutations. These rules push the second one past
+whatever follows, until it meets the next convolution's first and the two cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkiln import ops
+from tensorkiln.ir import Graph, Node
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import rewrite, rule
+
+from tensorkiln.passes.constants import scalar_of
+from tensorkiln.passes.simplify import RULES
+from tensorkiln.symbolic import product
+
+# For each operator that a permutation can pass, the attributes that have one entry an axis.
+_PER_AXIS = {
+    ops.window_reduce: ("window", "strides", "padding", "dilations"),
+    ops.strided_slice: ("starts", "steps", "shape"),
+    ops.constant_pad: ("widths",),
+    ops.reduce: (),
+    ops.concat: (),
+}
+
+
+def choose_layouts(graph: Graph) -> Graph:
+    return rewrite(graph, (*RULES, permute_after_elementwise, permute_after_axis_operator, pad_in_conv))
+
+
+def _layout_of(node: Node) -> tuple[int, ...] | None:
+    """The axes of a permutation that moves the innermost axis, which is the costly kind."""
+    is_costly = node.op is ops.permute_dims and node.attrs["axes"][-1] != node.ndim - 1
+    return node.attrs["axes"] if is_costly else None
+
+
+def _unpermuted(items: Sequence[Any], axes: tuple[int, ...]) -> tuple[Any, ...]:
+    return tuple(items[axes.index(axis)] for axis in range(len(axes)))
+
+
+def _in_layout(node: Node, axes: tuple[int, ...]) -> Node:
+    if not node.shape:
+        return node
+    full_rank = ops.reshape(node, (1,) * (len(axes) - node.ndim) + node.shape)
+    return ops.permute_dims(full_rank, _unpermuted(range(len(axes)), axes))
+
+
+@rule(on=Trait.ELEMENTWISE)
+def permute_after_elementwise(node: Node) -> Node | None:
+    large = [arg for arg in node.args if arg.ndim == node.ndim and product(arg.shape) == product(node.shape)]
+    layouts = {_layout_of(arg) for arg in large}
+    if len(layouts) != 1 or (axes := layouts.pop()) is None:
+        return None
+    return ops.permute_dims(node.op.apply([_in_layout(arg, axes) for arg in node.args], node.attrs), axes)
+
+
+@rule()
+def permute_after_axis_operator(node: Node) -> Node | None:
+    if node.op not in _PER_AXIS:
+        return None
+    layouts = {_layout_of(arg) for arg in node.args} - {None}
+    if len(layouts) != 1 or (axes := layouts.pop()) is None:
+        return None
+    attrs = dict(node.attrs) | {name: _unpermuted(node.attrs[name], axes) for name in _PER_AXIS[node.op]}
+    if "axis" in attrs:
+        attrs["axis"] = axes[attrs["axis"]]
+    if "axes" in attrs:
+        attrs["axes"] = tuple(sorted(axes[axis] for axis in attrs["axes"]))
+    return ops.permute_dims(node.op.apply([_in_layout(arg, axes) for arg in node.args], attrs), axes)
+
+
+@rule(on=ops.conv_channels_last)
+def pad_in_conv(node: Node) -> Node | None:
+    """Zeros around a convolution's input are its own padding, which costs no copy."""
+    match node.args:
+        case [Node(op=ops.constant_pad, args=[x, fill], attrs={"widths": [(0, 0), *widths, (0, 0)]}), weight]:
+            if scalar_of(fill) == 0:
+                pairs = zip(widths, node.attrs["padding"], strict=True)
+                padding = tuple((a[0] + b[0], a[1] + b[1]) for a, b in pairs)
+                return node.op.apply([x, weight], {**node.attrs, "padding": padding})
+    return None

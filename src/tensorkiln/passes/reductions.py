@@ -1,0 +1,35 @@
+"""Reducing long rows in two steps, so that few rows still make many tasks, and long sums stay accurate."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.ir import Graph, Node
+from tensorkiln.ir.rewrite import rewrite, rule
+from tensorkiln.passes.simplify import RULES
+from tensorkiln.symbolic import ceil_div, product
+
+_PIECE = 4096  # elements. It is fixed, so that the result doesn't depend on the number of threads.
+_LONG = 16 * _PIECE
+_FEW_ROWS = 8
+
+
+def split_long_reductions(graph: Graph) -> Graph:
+    return rewrite(graph, (*RULES, reduce_in_pieces))
+
+
+@rule(on=ops.reduce)
+def reduce_in_pieces(node: Node) -> Node | None:
+    [x], kind, axes = node.args, node.attrs["kind"], node.attrs["axes"]
+    before, after = product(x.shape[: axes[0]]), product(x.shape[axes[-1] + 1 :])
+    length, rows = product(x.shape[axes[0] : axes[-1] + 1]), product(node.shape)
+    few_rows = isinstance(rows, int) and 0 < rows <= _FEW_ROWS
+    is_long = length >= _LONG if isinstance(length, int) else few_rows
+    if not is_long or rows != before * after or x.op is ops.reduce:  # the last is our own second step
+        return None
+    pieces = ceil_div(length, _PIECE)
+    flat = ops.reshape(ops.astype(x, dtypes.computed_as(x.dtype)), (before, length, after))
+    widths = [(0, 0), (0, pieces * _PIECE - length), (0, 0)]
+    padded = ops.constant_pad(flat, widths, dtypes.reduction_identity(kind, x.dtype))
+    partial = ops.reduce(ops.reshape(padded, (before, pieces, _PIECE, after)), kind, 2)
+    return ops.reshape(ops.astype(ops.reduce(partial, kind, 1), x.dtype), node.shape)

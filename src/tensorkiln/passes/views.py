@@ -1,0 +1,73 @@
+"""Rules that remove index maps which do nothing, and merge those that follow one another."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.ir import Node
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import rule
+from tensorkiln.passes.constants import scalar_of
+
+
+@rule(on=Trait.VIEW)
+def drop_idle_view(node: Node) -> Node | None:
+    [x] = node.args
+    keeps_order = list(node.attrs.get("axes", ())) == sorted(node.attrs.get("axes", ()))
+    keeps_places = set(node.attrs.get("steps", ())) <= {1} and set(node.attrs.get("starts", ())) <= {0}
+    return x if node.shape == x.shape and keeps_order and keeps_places else None
+
+
+@rule(on=Trait.VIEW)
+def view_of_one_value(node: Node) -> Node | None:
+    [x] = node.args
+    if x.op is ops.broadcast_to and (node.op is ops.broadcast_to or not x.args[0].shape):
+        return ops.broadcast_to(x.args[0], node.shape)
+    return ops.broadcast_to(x, node.shape) if node.op is ops.reshape and scalar_of(x) is not None else None
+
+
+@rule(on=ops.reshape)
+def merge_reshapes(node: Node) -> Node | None:
+    [x] = node.args
+    return ops.reshape(x.args[0], node.shape) if x.op is ops.reshape else None
+
+
+@rule(on=ops.permute_dims)
+def merge_permutations(node: Node) -> Node | None:
+    match node.args:
+        case [Node(op=ops.permute_dims, args=[x], attrs={"axes": inner})]:
+            return ops.permute_dims(x, [inner[axis] for axis in node.attrs["axes"]])
+    return None
+
+
+@rule(on=ops.constant_pad)
+def drop_idle_padding(node: Node) -> Node | None:
+    return node.args[0] if set(node.attrs["widths"]) <= {(0, 0)} else None
+
+
+@rule(on=ops.concat)
+def drop_empty_pieces(node: Node) -> Node | None:
+    axis = node.attrs["axis"]
+    pieces = [piece for piece in node.args if piece.shape[axis] != 0] or [node.args[0]]
+    if len(pieces) == 1:
+        return pieces[0]
+    return ops.concat(pieces, axis=axis) if len(pieces) < len(node.args) else None
+
+
+@rule(on=Trait.ELEMENTWISE)
+def broadcast_late(node: Node) -> Node | None:
+    """Compute on the small operands, and stretch the result."""
+    if all(arg.op is not ops.broadcast_to for arg in node.args):
+        return None
+    args = [arg.args[0] if arg.op is ops.broadcast_to else arg for arg in node.args]
+    return ops.broadcast_to(node.op.apply(args, node.attrs), node.shape)
+
+
+RULES = (
+    drop_idle_view,
+    view_of_one_value,
+    merge_reshapes,
+    merge_permutations,
+    drop_idle_padding,
+    drop_empty_pieces,
+    broadcast_late,
+)

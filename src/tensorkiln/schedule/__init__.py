@@ -1,0 +1,22 @@
+"""Private. From a graph of primitives to a program.
+
+legalize   rewrites what the target's kernels can't do as it stands
+fusion     decides which nodes share a kernel, and which values are stored
+lowering   turns each group of nodes into loops and scalar instructions
+loops      splits and merges those loops, and names everything canonically
+assembly   numbers the buffers and lines the launches up in stages
+"""
+
+from __future__ import annotations
+
+from tensorkiln.ir import Graph
+from tensorkiln.program.program import Program
+from tensorkiln.program.target import Target
+from tensorkiln.schedule.assembly import assemble
+from tensorkiln.schedule.fusion import Fusion
+from tensorkiln.schedule.legalize import legalize
+
+
+def schedule(graph: Graph, target: Target) -> tuple[Program, Graph]:
+    """The program, and a graph with no inputs whose outputs are the program's weights."""
+    return assemble(Fusion(legalize(graph, target)), target)

@@ -1,0 +1,104 @@
+"""Putting the program together: buffers, distinct kernels, and stages of launches."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.ir import Graph, Node
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.types import Shape
+from tensorkiln.program.kernel import Kernel
+from tensorkiln.program.program import Buffer, Launch, Program, Role, Stage
+from tensorkiln.program.target import Target
+from tensorkiln.schedule.fusion import Fusion
+from tensorkiln.schedule.loops import make_canonical, tidy_loops
+from tensorkiln.schedule.lowering import Draft, lower
+from tensorkiln.symbolic import Size, product
+
+_COPIED_FOR_A_VIEW = 1 << 18  # elements. A view of a larger constant is read in place.
+
+
+class _Memory:
+    """Hands out buffers as the groups are lowered, last group first.
+
+    So by the time a group's turn comes, it is known which of its members anything loads.
+    """
+
+    def __init__(self, fusion: Fusion) -> None:
+        self._fusion = fusion
+        self.buffers: list[Buffer] = []
+        self.weights: list[Node] = []
+        self.current = 0  # the number of the group that is being lowered
+        self.numbers = {node: self._new(Role.INPUT, node, node.attrs["name"]) for node in fusion.graph.inputs}
+        self.numbers |= {node: self._new(Role.OUTPUT, node, name) for name, node in fusion.outputs.items()}
+        self.numbers |= {new: self.numbers[old] for old, new in fusion.updates.items()}
+
+    def _add(self, buffer: Buffer) -> int:
+        self.buffers.append(buffer)
+        return len(self.buffers) - 1
+
+    def _new(self, role: Role, node: Node, name: str = "") -> int:
+        return self._add(Buffer(role, node.dtype, node.shape, name))
+
+    def is_static(self, node: Node) -> bool:
+        return node in self._fusion.static
+
+    def buffer_of(self, node: Node) -> int | None:
+        if self.is_static(node):
+            is_view = Trait.VIEW in node.op.traits and product(node.args[0].shape) > _COPIED_FOR_A_VIEW
+            return None if is_view else self.weight(node)
+        if not self._fusion.is_in_memory(node):
+            return None
+        if (home := self._fusion.home.get(node)) is not None:
+            if home.number >= self.current:
+                return None
+            home.stored[node] = None
+        return self.destination(node)
+
+    def weight(self, node: Node) -> int:
+        if node not in self.numbers:
+            self.numbers[node] = self._new(Role.WEIGHT, node)
+            self.weights.append(node)
+        return self.numbers[node]
+
+    def destination(self, node: Node) -> int:
+        if node not in self.numbers:
+            self.numbers[node] = self._new(Role.TEMPORARY, node)
+        return self.numbers[node]
+
+    def spare(self, dtype: DType, shape: Shape) -> int:
+        return self._add(Buffer(Role.TEMPORARY, dtype, shape))
+
+    def status(self, node: Node, limit: Size) -> int:
+        operator = "gather" if node.op is ops.advanced_index else "scatter"
+        place = f"a {operator} of {node.args[0].type}" + (f"\nin {node.origin}" if node.origin else "")
+        return self._add(Buffer(Role.STATUS, dtypes.int64, (), place, limit))
+
+
+def assemble(fusion: Fusion, target: Target) -> tuple[Program, Graph]:
+    memory = _Memory(fusion)
+    drafts: list[list[Draft]] = [[] for _ in fusion.groups]
+    for group in reversed(fusion.groups):
+        if group.stored:
+            memory.current = group.number
+            drafts[group.number] = list(lower(group, memory, target))
+    kernels: dict[Kernel, int] = {}
+
+    def launch(draft: Draft) -> Launch:
+        kernel, buffers, sizes = make_canonical(tidy_loops(draft.kernel))
+        return Launch(kernels.setdefault(kernel, len(kernels)), buffers, sizes, draft.origins)
+
+    stages: list[Stage] = []
+    start, unread, waiting = 0, set(fusion.graph._sizes), list(fusion.graph._checks)
+    ends = [(end, ((symbol, memory.destination(source)),)) for end, symbol, source in fusion.stage_ends]
+    for end, reads in [*ends, (len(drafts), ())]:
+        checks = tuple(check for check in waiting if check.condition.symbols.isdisjoint(unread))
+        waiting = [check for check in waiting if not check.condition.symbols.isdisjoint(unread)]
+        stages.append(
+            Stage(checks, tuple(launch(draft) for each in drafts[start:end] for draft in each), reads)
+        )
+        start, unread = end, unread.difference(symbol for symbol, _ in reads)
+    updated = tuple(memory.numbers[node] for node in fusion.updates)
+    program = Program(tuple(memory.buffers), tuple(kernels), tuple(stages), updated)
+    return program, Graph([], {str(number): node for number, node in enumerate(memory.weights)}, _sizes={})

@@ -1,0 +1,214 @@
+"""Writing the instructions that compute one element of a node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Protocol
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.ir import Node
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.types import Shape
+from tensorkiln.ops._products import attention_scores
+from tensorkiln.program.kernel import Axes
+from tensorkiln.program.scalar import Body, Scalar, where
+from tensorkiln.schedule.index_maps import Index, broadcast_index, index_of, source_index
+from tensorkiln.symbolic import Size, Symbol, flatten, maximum, minimum, provably
+from tensorkiln.symbolic.expr import terms_of
+
+Guard = Scalar | None  # where it is false the element isn't wanted, and its index may be out of range
+
+_INDEX_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "maximum": maximum,
+    "minimum": minimum,
+}
+_LARGEST_COEFFICIENT = 1 << 20  # keeps indices far from overflow, which the algebra doesn't model
+
+
+class Memory(Protocol):
+    """Where values live, as one kernel sees it."""
+
+    def buffer_of(self, node: Node) -> int | None:
+        """The buffer to load `node` from, or None if the kernel must compute it."""
+
+    def status(self, node: Node, limit: Size) -> int:
+        """A new buffer in which to report a bad index."""
+
+
+class Elements:
+    """Float16 and bfloat16 elements are carried as float32, and rounded only by a store or a cast."""
+
+    def __init__(self, memory: Memory, depth: Axes = ()) -> None:
+        self.body = Body()
+        self.origins: dict[str, None] = {}
+        self._memory, self._depth = memory, depth
+        self._known: dict[tuple[int, Index, int | None], Scalar] = {}
+
+    def provide(self, node: Node, index: Index, value: Scalar) -> None:
+        self._known[id(node), index, None] = value
+        self.origins[node.origin or ""] = None
+
+    def read(self, node: Node, index: Index, guard: Guard = None) -> Scalar:
+        key = (id(node), index, None if guard is None else guard.position)
+        if key not in self._known:
+            if node.op is ops.constant and not node.shape:
+                self._known[key] = self.body.constant(node.attrs["value"], dtypes.computed_as(node.dtype))
+            elif (buffer := self._memory.buffer_of(node)) is not None:
+                self._known[key] = widen(self.load(buffer, node.dtype, flatten(index, node.shape), guard))
+            else:
+                self._known[key] = self.compute(node, index, guard)
+        return self._known[key]
+
+    def read_broadcast(self, node: Node, index: Index, shape: Shape, guard: Guard = None) -> Scalar:
+        return self.read(node, broadcast_index(index, shape, node.shape), guard)
+
+    def load(self, buffer: int, dtype: DType, offset: Size, guard: Guard = None) -> Scalar:
+        return self.body.emit("load", dtype, *_given(guard), index=offset, attr=buffer)
+
+    def store(self, buffer: int, dtype: DType, offset: Size, value: Scalar) -> None:
+        self.body.emit("store", dtype, convert(value, dtype), index=offset, attr=buffer)
+
+    def compute(self, node: Node, index: Index, guard: Guard = None) -> Scalar:
+        self.origins[node.origin or ""] = None
+        if Trait.VIEW in node.op.traits:
+            return self.read(node.args[0], source_index(node, index), guard)
+        if Trait.ELEMENTWISE in node.op.traits:
+            return self._apply(
+                node, [self.read_broadcast(arg, index, node.shape, guard) for arg in node.args]
+            )
+        if node.op in (ops.iota, ops.size_value):
+            return self._index(index[0] if index else node.attrs["size"])
+        if node.op is attention_scores:
+            return self._score(node, index)
+        moves = {ops.constant_pad: self._padded, ops.concat: self._joined, ops.advanced_index: self._gathered}
+        return moves[node.op](node, index, guard)
+
+    def _index(self, value: Size) -> Scalar:
+        return self.body.emit("index", dtypes.int64, index=value)
+
+    def _apply(self, node: Node, args: list[Scalar]) -> Scalar:
+        if node.op is ops.astype:
+            return widen(convert(args[0], node.dtype))
+        if (folded := _index_arithmetic(node.op.name, args)) is not None:
+            return self._index(folded)
+        return self.body.emit(node.op.name, dtypes.computed_as(node.dtype), *args)
+
+    def inside(self, index: Index, shape: Shape) -> Guard:
+        """Whether `index` lies in `shape`. None if it always does."""
+        margins = (margin for at, size in zip(index, shape, strict=True) for margin in (at, size - 1 - at))
+        guard = None
+        for margin in margins:
+            if not provably(margin >= 0):
+                guard = both(guard, self.body.emit("holds", dtypes.bool_, index=margin))
+        return guard
+
+    def _read_if_inside(
+        self, node: Node, index: Index, moved: list[int], guard: Guard
+    ) -> tuple[Scalar, Guard]:
+        inside = self.inside(tuple(index[axis] for axis in moved), tuple(node.shape[axis] for axis in moved))
+        return self.read(node, index, both(guard, inside)), inside
+
+    def _padded(self, node: Node, index: Index, guard: Guard) -> Scalar:
+        (x, fill), widths = node.args, node.attrs["widths"]
+        shifted = tuple(at - before for at, (before, _) in zip(index, widths, strict=True))
+        moved = [axis for axis, pair in enumerate(widths) if pair != (0, 0)]
+        value, inside = self._read_if_inside(x, shifted, moved, guard)
+        return value if inside is None else where(inside, value, self.read(fill, (), guard))
+
+    def _joined(self, node: Node, index: Index, guard: Guard) -> Scalar:
+        axis, at = node.attrs["axis"], index[node.attrs["axis"]]
+        result = None
+        for piece in node.args:
+            if not (provably(at < 0) or provably(at >= piece.shape[axis])):
+                value, inside = self._read_if_inside(
+                    piece, (*index[:axis], at, *index[axis + 1 :]), [axis], guard
+                )
+                result = value if result is None or inside is None else where(inside, value, result)
+            at = at - piece.shape[axis]
+        return self.body.constant(0, dtypes.computed_as(node.dtype)) if result is None else result
+
+    def _gathered(self, node: Node, index: Index, guard: Guard) -> Scalar:
+        x, *indices = node.args
+        start = node.attrs["axis"]
+        end = start + node.ndim - x.ndim + len(indices)
+        picked = [
+            self.position(
+                node, self.read_broadcast(each, index[start:end], node.shape[start:end], guard), limit, guard
+            )
+            for each, limit in zip(indices, x.shape[start:], strict=False)
+        ]
+        return self.read(x, (*index[:start], *picked, *index[end:]), guard)
+
+    def position(self, node: Node, value: Scalar, limit: Size, guard: Guard = None) -> Size:
+        """`value` as a position along an axis of size `limit`. It is checked, unless a proof spares that."""
+        known = _as_index(value)
+        for candidate in () if known is None else (known, known + limit):
+            if provably(candidate >= 0) and provably(candidate < limit):
+                return candidate
+        symbol = Symbol(f"g{len(self.body.instructions)}", limit)
+        attr = (symbol, self._memory.status(node, limit))
+        self.body.emit(
+            "checked", dtypes.int64, convert(value, dtypes.int64), *_given(guard), index=limit, attr=attr
+        )
+        return symbol
+
+    def _score(self, node: Node, index: Index) -> Scalar:
+        (queries, keys), [depth] = node.args, index_of(self._depth)
+        batch = [broadcast_index(index[:-2], node.shape[:-2], arg.shape[:-2]) for arg in node.args]
+        query, key = (
+            self.read(queries, (*batch[0], index[-2], depth)),
+            self.read(keys, (*batch[1], depth, index[-1])),
+        )
+        return self.body.emit("dot", query.dtype, query, key, attr=node.dtype)
+
+
+def both(a: Guard, b: Guard) -> Guard:
+    return b if a is None else a if b is None else a & b
+
+
+def _given(guard: Guard) -> list[Scalar]:
+    return [] if guard is None else [guard]
+
+
+def widen(value: Scalar) -> Scalar:
+    return convert(value, dtypes.computed_as(value.dtype))
+
+
+def convert(value: Scalar, dtype: DType) -> Scalar:
+    if value.dtype == dtype:
+        return value
+    if value.instruction.op == "astype" and dtype in dtypes.HALVES:
+        source = Scalar(value.body, value.instruction.args[0])
+        if source.dtype == dtype and value.dtype in dtypes.FLOATS - dtypes.HALVES:
+            return source
+    return value.body.emit("astype", dtype, value)
+
+
+def _as_index(value: Scalar) -> Size | None:
+    if value.instruction.op == "index":
+        return value.instruction.index
+    return int(value.literal) if value.literal is not None and value.dtype in dtypes.SIGNED else None
+
+
+def _index_arithmetic(op: str, args: list[Scalar]) -> Size | None:
+    """Arithmetic on iotas stays an index, so that a gather with it needs neither a check nor a lookup."""
+    if op not in _INDEX_ARITHMETIC or args[0].dtype != dtypes.int64:
+        return None
+    a, b = map(_as_index, args)
+    if a is None or b is None or (op in ("floor_divide", "remainder") and not provably(b >= 1)):
+        return None
+    result = _INDEX_ARITHMETIC[op](a, b)
+    terms = [term for size in (a, b, result) for term in terms_of(size).items()]
+    return (
+        result
+        if all(abs(factor) <= _LARGEST_COEFFICIENT and len(atoms) < 3 for atoms, factor in terms)
+        else None
+    )

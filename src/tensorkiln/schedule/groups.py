@@ -1,0 +1,150 @@
+"""A group is the nodes that one kernel computes, each at a known position in the kernel's loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tensorkiln import ops
+from tensorkiln.ir import Node
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ops._products import attention
+from tensorkiln.program.kernel import Axes, Kind, Loops, extents
+from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of, result_index
+from tensorkiln.symbolic import Symbol, symbols_of
+
+ANCHORS = {
+    ops.reduce: Kind.ROWS,
+    ops.window_reduce: Kind.ROWS,
+    ops.matmul: Kind.CONTRACTION,
+    ops.conv_channels_last: Kind.CONTRACTION,
+    attention: Kind.ATTENTION,
+    ops.scan: Kind.SCAN,
+    ops.argsort: Kind.SORT,
+    ops.index_put: Kind.SCATTER,
+}
+_MOST_MEMBERS = 192  # bounds the size of one kernel, since code generation is more than linear in it
+_MOST_INLINED_PIECES = 4  # an inlined concat evaluates every piece for every element
+
+
+def is_piecewise(node: Node) -> bool:
+    """A concat of many pieces is written one piece at a time."""
+    return node.op is ops.concat and len(node.args) > _MOST_INLINED_PIECES
+
+
+@dataclass(eq=False)
+class Group:
+    number: int  # groups run in this order
+    anchor: Node  # the first member, which decides the loops
+    kind: Kind
+    loops: Loops
+    positions: dict[Node, Index]  # the members in order, each with the element that one iteration computes
+    stored: dict[Node, None] = field(default_factory=dict)
+
+    @classmethod
+    def starting_at(cls, anchor: Node, number: int, scores: Node | None) -> Group:
+        loops, position = _loops_of(anchor, scores)
+        return cls(number, anchor, ANCHORS.get(anchor.op, Kind.MAP), loops, {anchor: position})
+
+    def admit(self, node: Node) -> bool:
+        """Make `node` a member, if it needs each member that it reads at just the position computed here."""
+        if (
+            self.kind in (Kind.SORT, Kind.SCATTER)
+            or is_piecewise(self.anchor)
+            or len(self.positions) > _MOST_MEMBERS
+        ):
+            return False
+        position = None
+        if Trait.VIEW in node.op.traits:
+            position = result_index(node, self.positions[node.args[0]])
+        elif Trait.ELEMENTWISE in node.op.traits:
+            position = self._elementwise_position(node)
+        elif node.op is ops.reduce:
+            position = self._reduced_position(node)
+        if position is not None:
+            self.positions[node] = position
+        return position is not None
+
+    def is_contiguous(self, position: Index) -> bool:
+        """Whether neighbouring iterations are still neighbours in memory, as vector accesses need."""
+        inner = self._innermost(self.positions[self.anchor])
+        along_row = self.kind is Kind.ROWS and not self._innermost(position).isdisjoint(self.loops.depth)
+        return not inner or along_row or not inner.isdisjoint(self._innermost(position))
+
+    @staticmethod
+    def _innermost(position: Index) -> frozenset[Symbol]:
+        return next((symbols_of(each) for each in reversed(position) if each != 0), frozenset())
+
+    def _elementwise_position(self, node: Node) -> Index | None:
+        members = [arg for arg in node.args if arg in self.positions]
+        whole = [self.positions[arg] for arg in members if arg.shape == node.shape]
+        position = whole[0] if whole else self._spread_over_row(members[0], node)
+        if position is None or not self.is_contiguous(position):
+            return None
+        agree = all(
+            broadcast_index(position, node.shape, arg.shape) == self.positions[arg] for arg in members
+        )
+        return position if agree else None
+
+    def _spread_over_row(self, member: Node, node: Node) -> Index | None:
+        """The position at which `node` broadcasts a row's result back over the row."""
+        missing = node.ndim - member.ndim
+        position, shape = [*[0] * missing, *self.positions[member]], (1,) * missing + member.shape
+        stretched = [axis for axis, size in enumerate(shape) if size != node.shape[axis]]
+        depth = [axis for axis in self.loops.depth if axis.extent != 1]
+        is_per_row = all(symbols_of(each).isdisjoint(depth) for each in position)
+        if self.kind is not Kind.ROWS or not is_per_row or any(shape[axis] != 1 for axis in stretched):
+            return None
+        if tuple(node.shape[axis] for axis in stretched) != extents(depth):
+            return None
+        for axis, symbol in zip(stretched, depth, strict=True):
+            position[axis] = symbol
+        return tuple(position)
+
+    def _reduced_position(self, node: Node) -> Index | None:
+        position, axes = self.positions[node.args[0]], node.attrs["axes"]
+        reduced = [position[axis] for axis in axes if node.args[0].shape[axis] != 1]
+        depth = tuple(axis for axis in self.loops.axes if axis in reduced)
+        kept = tuple(0 if axis in axes else each for axis, each in enumerate(position))
+        if len(depth) != len(reduced) or any(not symbols_of(each).isdisjoint(depth) for each in kept):
+            return None
+        if self.kind is Kind.MAP:
+            self.kind, self.loops = Kind.ROWS, Loops(_without(self.loops.outer, depth), depth=depth)
+        is_row = self.kind is Kind.ROWS and set(depth) == {
+            axis for axis in self.loops.depth if axis.extent != 1
+        }
+        return kept if is_row else None
+
+
+def _without(axes: Axes, removed: Axes) -> Axes:
+    return tuple(axis for axis in axes if axis not in removed)
+
+
+def _loops_of(node: Node, scores: Node | None) -> tuple[Loops, Index]:
+    axes = axes_for(node.shape, "i")
+    if node.op is ops.reduce:
+        depth = axes_for([node.args[0].shape[axis] for axis in node.attrs["axes"]], "k")
+        return Loops(axes, depth=depth), index_of(axes)
+    if node.op is ops.window_reduce:
+        return Loops(axes, depth=axes_for(node.attrs["window"], "k")), index_of(axes)
+    if node.op in (ops.scan, ops.argsort):
+        depth = (axes[node.attrs["axis"]],)
+        return Loops(_without(axes, depth), depth=depth), index_of(axes)
+    if node.op is ops.matmul:
+        # Batches that share their right operand are simply more rows.
+        rhs = (1,) * (node.ndim - node.args[1].ndim) + node.args[1].shape
+        outer = tuple(axis for axis, size in zip(axes[:-2], rhs, strict=False) if size != 1)
+        return Loops(outer, _without(axes[:-1], outer), axes[-1:], depth=axes_for(rhs[-2:-1], "k")), index_of(
+            axes
+        )
+    if node.op is ops.conv_channels_last:
+        weight, groups = node.args[1].shape, node.attrs["groups"]
+        groups = 1 if weight[-2] == 1 else groups  # depthwise: a column finds its own channel
+        group, column = Symbol("group", groups), Symbol("column", weight[-1] // groups)
+        [at_group, at_column] = index_of([group, column])
+        position = (*index_of(axes[:-1]), at_group * (weight[-1] // groups) + at_column)
+        return Loops((group,), axes[:-1], (column,), depth=axes_for(weight[:-1], "k")), position
+    if node.op is attention:
+        assert scores is not None
+        keys, depth = axes_for(node.args[0].shape[-1:], "key"), axes_for(scores.args[0].shape[-1:], "k")
+        return Loops(axes[:-2], axes[-2:-1], axes[-1:], keys, depth), index_of(axes)
+    return Loops(axes), index_of(axes)

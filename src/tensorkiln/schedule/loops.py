@@ -1,0 +1,129 @@
+"""Reshaping a kernel's loops to make its addresses simple, and naming its parts canonically."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tensorkiln.program.kernel import Axes, Kernel, Kind, Loops, extent
+from tensorkiln.program.scalar import Instruction
+from tensorkiln.symbolic import Size, Symbol, stride_along, substitute, symbols_of
+from tensorkiln.symbolic.expr import Call, atoms_of
+from tensorkiln.symbolic.indexing import rejoin
+
+# The roles in which a kind's emitters take any number of axes.
+_FREE_ROLES = {
+    Kind.MAP: ("outer",),
+    Kind.ROWS: ("outer", "depth"),
+    Kind.CONTRACTION: ("outer", "rows", "depth"),
+    Kind.ATTENTION: ("outer",),
+    Kind.SCAN: ("outer",),
+    Kind.SORT: ("outer",),
+    Kind.SCATTER: ("outer", "depth"),
+}
+_MOST_SPLITS = 8
+
+
+def tidy_loops(kernel: Kernel) -> Kernel:
+    """Each free role ends up with at least one axis, and with as few as keep the addresses linear."""
+    for role in _FREE_ROLES[kernel.kind]:
+        axes = tuple(axis for axis in getattr(kernel.loops, role) if extent(axis) != 1)
+        kernel = _with_axes(kernel, role, axes or (Symbol(f"one {role}", 1),), {})
+        for _ in range(_MOST_SPLITS):
+            if (split := _split_an_axis(kernel, role)) is None:
+                break
+            kernel = split
+        while (merged := _merge_two_axes(kernel, role)) is not None:
+            kernel = merged
+    return kernel
+
+
+def _with_axes(kernel: Kernel, role: str, axes: Axes, replacements: Mapping[Symbol, Size]) -> Kernel:
+    body = tuple(
+        replace(each, index=rejoin(substitute(each.index, replacements)))
+        if not symbols_of(each.index).isdisjoint(replacements)
+        else each
+        for each in kernel.body
+    )
+    return replace(kernel, loops=kernel.loops._replace(**{role: axes}), body=body)
+
+
+def _divisions(size: Size) -> Iterator[Call]:
+    for atom in atoms_of(size):
+        if isinstance(atom, Call):
+            yield from [atom] * (atom.function in ("//", "%"))
+            for operand in atom.operands:
+                yield from _divisions(operand)
+
+
+def _split_an_axis(kernel: Kernel, role: str) -> Kernel | None:
+    """Where an address divides an axis by a factor of its extent, make two axes and no division."""
+    axes: Axes = getattr(kernel.loops, role)
+    for division in (division for each in kernel.body for division in _divisions(each.index)):
+        top, divisor = division.operands
+        for number, axis in enumerate(axes):
+            if (
+                stride_along(top, axis) == 1
+                and extent(axis) % divisor == 0
+                and extent(axis) not in (0, divisor)
+            ):
+                high, low = Symbol(f"{axis} high", extent(axis) // divisor), Symbol(f"{axis} low", divisor)
+                return _with_axes(
+                    kernel,
+                    role,
+                    (*axes[:number], high, low, *axes[number + 1 :]),
+                    {axis: high * divisor + low},
+                )
+    return None
+
+
+def _merge_two_axes(kernel: Kernel, role: str) -> Kernel | None:
+    """Neighbouring axes that every address treats as one long axis become that."""
+    axes: Axes = getattr(kernel.loops, role)
+    indices = {each.index for each in kernel.body}
+    for number, (high, low) in enumerate(zip(axes, axes[1:], strict=False)):
+        strides = ((stride_along(index, high), stride_along(index, low)) for index in indices)
+        if all(step is not None and leap == step * extent(low) for leap, step in strides):
+            merged = Symbol(f"{high} {low}", extent(high) * extent(low))
+            return _with_axes(
+                kernel, role, (*axes[:number], merged, *axes[number + 2 :]), {high: 0, low: merged}
+            )
+    return None
+
+
+def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Symbol, ...]]:
+    """The kernel with dead code dropped and its own numbering, and the buffers and sizes to pass to it."""
+    live = kernel.cone(kernel.find("store"))
+    body = [kernel.body[position] for position in live]
+    checked = [each.attr[0] for each in body if each.op == "checked"]
+    mentioned = [*map(extent, kernel.loops.axes), *(each.index for each in body)]
+    symbols = (symbol for size in mentioned for symbol in sorted(symbols_of(size), key=str))
+    sizes = tuple(symbol for symbol in dict.fromkeys(symbols) if symbol.extent is None)
+    names: dict[Symbol, Symbol] = {symbol: Symbol(f"s{number}") for number, symbol in enumerate(sizes)}
+    for prefix, indices in (("i", kernel.loops.axes), ("g", checked)):
+        names |= {
+            each: Symbol(f"{prefix}{n}", substitute(extent(each), names)) for n, each in enumerate(indices)
+        }
+    positions = {old: new for new, old in enumerate(live)}
+    slots: dict[int, int] = {}
+    slot_dtypes = []
+
+    def renamed(each: Instruction) -> Instruction:
+        attr = each.attr
+        if each.op in ("load", "store", "checked", "sort"):
+            buffer = attr if isinstance(attr, int) else attr[1]
+            if buffer not in slots:
+                slots[buffer] = len(slots)
+                slot_dtypes.append(each.dtype)
+            attr = slots[buffer] if isinstance(attr, int) else (names.get(attr[0], attr[0]), slots[buffer])
+        args = tuple(positions[arg] for arg in each.args)
+        return Instruction(each.op, each.dtype, args, substitute(each.index, names), attr)
+
+    instructions = tuple(map(renamed, body))
+    loops = Loops(*(tuple(names[axis] for axis in role) for role in kernel.loops))
+    parameters = tuple(names[size] for size in sizes)
+    return (
+        Kernel(kernel.kind, loops, instructions, tuple(slot_dtypes), parameters, kernel.panel),
+        tuple(slots),
+        sizes,
+    )

@@ -1,0 +1,219 @@
+"""Turning a group into kernels: its anchor, then the members that follow, then the stores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.ir import Node
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.types import Shape
+from tensorkiln.ops._products import attention
+from tensorkiln.program.kernel import COMBINING, Kernel, Kind, Loops, extent
+from tensorkiln.program.scalar import Scalar, where
+from tensorkiln.program.target import Target
+from tensorkiln.schedule import elements
+from tensorkiln.schedule.elements import Elements, Guard
+from tensorkiln.schedule.groups import Group, is_piecewise
+from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of, source_index
+from tensorkiln.schedule.packing import in_panels
+from tensorkiln.symbolic import Size, broadcast, flatten
+
+
+class Memory(elements.Memory, Protocol):
+    def is_static(self, node: Node) -> bool: ...
+
+    def weight(self, node: Node) -> int: ...
+
+    def destination(self, node: Node) -> int: ...
+
+    def spare(self, dtype: DType, shape: Shape) -> int: ...
+
+
+class Draft(NamedTuple):
+    """A kernel that still refers to the program's buffers and the model's sizes."""
+
+    kernel: Kernel
+    origins: tuple[str, ...]
+
+
+def lower(group: Group, memory: Memory, target: Target) -> Iterator[Draft]:
+    if group.kind is Kind.SCATTER:
+        yield _copy_into(group.anchor, group.anchor.args[0], (0,) * group.anchor.ndim, memory)
+        yield _scatter(group.anchor, memory)
+    elif is_piecewise(group.anchor):
+        corner: list[Size] = [0] * group.anchor.ndim
+        for piece in group.anchor.args:
+            yield _copy_into(group.anchor, piece, tuple(corner), memory)
+            corner[group.anchor.attrs["axis"]] += piece.shape[group.anchor.attrs["axis"]]
+    else:
+        yield _Lowering(group, memory, target).draft()
+
+
+def _draft(kind: Kind, loops: Loops, built: Elements, panel: int = 0) -> Draft:
+    kernel = Kernel(kind, loops, tuple(built.body.instructions), panel=panel)
+    return Draft(kernel, tuple(origin for origin in built.origins if origin))
+
+
+def _copy_into(whole: Node, piece: Node, corner: Index, memory: Memory) -> Draft:
+    axes, built = axes_for(piece.shape, "i"), Elements(memory)
+    built.origins[whole.origin or ""] = None
+    place = flatten([start + at for start, at in zip(corner, index_of(axes), strict=True)], whole.shape)
+    built.store(memory.destination(whole), whole.dtype, place, built.read(piece, index_of(axes)))
+    return _draft(Kind.MAP, Loops(axes), built)
+
+
+def _scatter(node: Node, memory: Memory) -> Draft:
+    _, updates, *indices = node.args
+    rank = max(each.ndim for each in indices)
+    shapes = [(1,) * (rank - each.ndim) + each.shape for each in indices]
+    picked, rest = tuple(broadcast(*sizes) for sizes in zip(*shapes, strict=True)), node.shape[len(indices) :]
+    loops, built = Loops(axes_for(rest, "i"), depth=axes_for(picked, "k")), Elements(memory)
+    built.origins[node.origin or ""] = None
+    pick, within = index_of(loops.depth), index_of(loops.outer)
+    positions = [
+        built.position(node, built.read_broadcast(each, pick, picked), limit)
+        for each, limit in zip(indices, node.shape, strict=False)
+    ]
+    buffer, place = memory.destination(node), flatten((*positions, *within), node.shape)
+    value = built.read_broadcast(updates, (*pick, *within), (*picked, *rest))
+    if node.attrs["combine"] != "replace":
+        value = elements.widen(built.load(buffer, node.dtype, place)).apply(
+            COMBINING[node.attrs["combine"]], value
+        )
+    built.store(buffer, node.dtype, place, value)
+    return _draft(Kind.SCATTER, loops, built)
+
+
+class _Lowering:
+    def __init__(self, group: Group, memory: Memory, target: Target) -> None:
+        self._group, self._memory, self._target = group, memory, target
+        self._elements = Elements(memory, group.loops.depth)
+        self._depth = index_of(group.loops.depth)
+        self._panel = 0
+
+    def draft(self) -> Draft:
+        group, built = self._group, self._elements
+        needed = set(group.stored)
+        for node in reversed(group.positions):
+            needed.update(node.args if node in needed else ())
+        values: dict[Node, Scalar] = {}
+        for node, position in group.positions.items():
+            if node is group.anchor:
+                values[node] = self._anchor(node, position)
+            elif node not in needed:
+                continue
+            elif Trait.VIEW in node.op.traits:
+                values[node] = values[node.args[0]]
+            elif node.op is ops.reduce:
+                values[node] = self._spanning("reduce", values[node.args[0]], attr=node.attrs["kind"])
+            else:
+                values[node] = built.compute(node, position)
+            built.provide(node, position, values[node])
+        for node in group.stored:
+            place = flatten(group.positions[node], node.shape)
+            built.store(self._memory.destination(node), node.dtype, place, values[node])
+        return _draft(group.kind, group.loops, built, self._panel)
+
+    def _spanning(self, op: str, *args: Scalar, attr: object) -> Scalar:
+        return self._elements.body.emit(op, dtypes.computed_as(args[-1].dtype), *args, attr=attr)
+
+    def _anchor(self, node: Node, position: Index) -> Scalar:
+        read = self._elements.read
+        if node.op is ops.reduce:
+            inner = dict(zip(node.attrs["axes"], self._depth, strict=True))
+            index = tuple(inner.get(axis, at) for axis, at in enumerate(position))
+            return self._spanning("reduce", read(node.args[0], index), attr=node.attrs["kind"])
+        if node.op is ops.scan:
+            return self._spanning("scan", read(node.args[0], position), attr=node.attrs["kind"])
+        if node.op is ops.argsort:
+            attr = (node.attrs["descending"], self._memory.spare(node.dtype, node.shape))
+            return self._elements.body.emit("sort", node.dtype, read(node.args[0], position), attr=attr)
+        special = {
+            ops.window_reduce: self._window_reduce,
+            ops.matmul: self._matmul,
+            ops.conv_channels_last: self._conv,
+            attention: self._attention,
+        }
+        return special.get(node.op, self._elements.compute)(node, position)
+
+    def _in_window(self, node: Node, position: Index, sizes: Shape) -> tuple[Index, Guard]:
+        """The input element under the present tap of the window at `position`, and whether it is no padding."""
+        geometry = (node.attrs[name] for name in ("strides", "dilations", "padding"))
+        index: list[Size] = []
+        guard: Guard = None
+        for at, tap, size, stride, dilation, padding in zip(
+            position, self._depth, sizes, *geometry, strict=False
+        ):
+            index.append(at * stride + tap * dilation - padding[0])
+            if padding != (0, 0):
+                guard = elements.both(guard, self._elements.inside((index[-1],), (size,)))
+        return tuple(index), guard
+
+    def _window_reduce(self, node: Node, position: Index) -> Scalar:
+        [x], kind = node.args, node.attrs["kind"]
+        index, guard = self._in_window(node, position, x.shape)
+        value = self._elements.read(x, index, guard)
+        if guard is not None:
+            value = where(guard, value, dtypes.reduction_identity(kind, x.dtype))
+        return self._spanning("reduce", value, attr=kind)
+
+    def _attention(self, node: Node, position: Index) -> Scalar:
+        (scores, values), [key] = node.args, index_of(self._group.loops.keys)
+        batch = [broadcast_index(position[:-2], node.shape[:-2], arg.shape[:-2]) for arg in node.args]
+        score = self._elements.read(scores, (*batch[0], position[-2], key))
+        value = self._elements.read(values, (*batch[1], key, position[-1]))
+        attr = (node.attrs["causal"], node.attrs["zero_nans"], node.dtype)
+        return self._spanning("attend", elements.convert(score, value.dtype), value, attr=attr)
+
+    def _matmul(self, node: Node, position: Index) -> Scalar:
+        (lhs, rhs), [depth] = node.args, self._depth
+        batch = [broadcast_index(position[:-2], node.shape[:-2], arg.shape[:-2]) for arg in node.args]
+        left = self._operand(lhs, (*batch[0], position[-2], depth))
+        if self._wants_panels(rhs):
+            right = self._packed(rhs, (*batch[1], depth), batch_rank=rhs.ndim - 2)
+        else:
+            right = self._operand(rhs, (*batch[1], depth, position[-1]))
+        return self._spanning("dot", left, right, attr=node.dtype)
+
+    def _conv(self, node: Node, position: Index) -> Scalar:
+        (x, weight), [group], groups = node.args, self._group.loops.outer, node.attrs["groups"]
+        space, guard = self._in_window(node, position[1:-1], x.shape[1:-1])
+        is_depthwise = extent(group) != groups
+        if is_depthwise:
+            channel = position[-1] // (weight.shape[-1] // groups)
+        else:
+            channel = index_of([group])[0] * weight.shape[-2] + self._depth[-1]
+        left = self._operand(x, (position[0], *space, channel), guard)
+        if self._wants_panels(weight) and not is_depthwise:
+            by_group = ops.moveaxis(
+                ops.reshape(weight, (*weight.shape[:-1], groups, weight.shape[-1] // groups)), -2, 0
+            )
+            right = self._packed(by_group, (*index_of([group]), *self._depth), batch_rank=1)
+        else:
+            right = self._operand(weight, (*self._depth, position[-1]))
+        return self._spanning("dot", left, right, attr=node.dtype)
+
+    def _operand(self, node: Node, index: Index, guard: Guard = None) -> Scalar:
+        """A load through views, in the operand's own dtype. Fusion has seen to it that there is one."""
+        while True:
+            buffer = (
+                self._memory.weight(node) if self._memory.is_static(node) else self._memory.buffer_of(node)
+            )
+            if buffer is not None:
+                return self._elements.load(buffer, node.dtype, flatten(index, node.shape), guard)
+            node, index = node.args[0], source_index(node, index)
+
+    def _wants_panels(self, weight: Node) -> bool:
+        return self._target.is_cpu and self._memory.is_static(weight)
+
+    def _packed(self, weight: Node, index: Index, batch_rank: int) -> Scalar:
+        """A load of `weight[*index, column]` from a copy of it in panels."""
+        [column] = self._group.loops.columns
+        self._panel = width = self._target.tile(extent(column), weight.dtype).columns
+        panels, [at] = in_panels(weight, batch_rank, width), index_of([column])
+        place = flatten((*index[:batch_rank], at // width, *index[batch_rank:], at % width), panels.shape)
+        return self._elements.load(self._memory.weight(panels), weight.dtype, place)

@@ -1,0 +1,21 @@
+import os
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", default="cpu", help="the target that the shared suites compile for")
+
+
+@pytest.fixture(scope="session")
+def target(request):
+    return request.config.getoption("--target")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _empty_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
