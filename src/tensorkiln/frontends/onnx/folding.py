@@ -54,7 +54,7 @@ class Folder:
             return value
         if annotation == "Floats":
             return tuple(map(float, self._numbers(value, role).flat))
-        if value.dtype in dtypes.FLOATS:
+        if value.dtype not in dtypes.INTEGERS:
             if annotation != "Size":  # OneHot's depth may be a float
                 raise ArgumentError(f"{role!r} must be integers, not {value.type}")
             value = ops.astype(value, dtypes.int64)

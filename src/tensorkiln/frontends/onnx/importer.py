@@ -76,14 +76,7 @@ class _Importer:
             place = f"{describe(node)} of {owner}" if owner else ""
             with located(place):
                 results = self._convert(node, [scope.get(name) for name in node.input], opsets)
-                values = {
-                    name: self._folder.fold(value)
-                    for name, value in zip(node.output, results, strict=False)
-                    if name
-                }
-                for name in node.output:
-                    if name and name not in values:
-                        raise UnsupportedError(f"the output {name!r} is not supported")
+                values = self._name_results(node, results)
             if place:
                 attribute_to(place, values.values())
             scope.update(values)
@@ -91,6 +84,13 @@ class _Importer:
             if scope.get(name) is None:
                 raise ModelError(f"nothing defines the output {name!r} of {owner}")
         return [value for name in outputs if (value := scope[name]) is not None]
+
+    def _name_results(self, node: NodeProto, results: Iterable[Value]) -> dict[str, Value]:
+        values = {name: value for name, value in zip(node.output, results, strict=False) if name}
+        for name in node.output:
+            if name and name not in values:
+                raise UnsupportedError(f"the output {name!r} is not supported")
+        return {name: self._folder.fold(value) for name, value in values.items()}
 
     def _convert(self, node: NodeProto, inputs: Inputs, opsets: Opsets) -> Iterable[Value]:
         if (function := self._functions.called_by(node)) is not None:

@@ -58,16 +58,20 @@ def attention(
 
     key_places = ops.iota(k.shape[2])
     ahead = key_places - (ops.iota(q.shape[2])[:, None] + first_query)
-    limits = [ahead <= 0] * bool(is_causal)
-    limits += [ahead <= right_window_size] * (right_window_size >= 0)
-    limits += [ahead >= -left_window_size] * (left_window_size >= 0)
-    limits += [] if lengths is None else [key_places < along(lengths, 0, 4)]
+    limits = [ahead <= 0] if is_causal else []
+    if right_window_size >= 0:
+        limits.append(ahead <= right_window_size)
+    if left_window_size >= 0:
+        limits.append(ahead >= -left_window_size)
+    if lengths is not None:
+        limits.append(key_places < along(lengths, 0, 4))
     if is_causal and len(limits) == 1 and mask is None and past_key is None:
         scores, blind = causal_mask(capped), None
     else:
         scores, blind = _masked(capped, mask, limits)
 
     weights = ops.softmax(scores, axis=-1)
+    # Zeroing the product and not the weights leaves the softmax right between the two products.
     result = cast(_zeroed(weights @ values, blind), dtype)
     yield result if has_heads else ops.flatten(ops.permute_dims(result, (0, 2, 1, 3)), 2)
     yield k

@@ -89,7 +89,11 @@ def transpose(x: Value, *, perm: Ints | None = None) -> Value:
 @converts("Expand")
 def expand(x: Value, shape: Sizes) -> Value:
     # The target's sizes stretch too, where they are 1.
-    return ops.broadcast_arrays(x, ops.broadcast_to(ops.constant(False), shape))[0]
+    result, _ = ops.broadcast_arrays(x, ops.broadcast_to(ops.constant(False), shape))
+    for wanted, size in zip(reversed(shape), reversed(result.shape), strict=False):
+        fits = any_of(equal(wanted, size), equal(wanted, 1))
+        result = requiring(result, fits, f"the input doesn't broadcast with {list(shape)}")
+    return result
 
 
 @converts("Tile")

@@ -1,0 +1,139 @@
+"""Files as exporters and downloads really leave them."""
+
+import mmap
+
+import numpy as np
+import onnx
+import pytest
+
+from tensorkiln import ir
+from tensorkiln.base.errors import ArgumentError, FileError, ModelError, ShapeError
+from tensorkiln.frontends.onnx import import_model
+from tests.frontends.onnx_models import floats, parse
+
+NEGATE = "(float[2] x) => (y) { y = Neg(x) }"
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"", "is empty"),
+        (b"<!DOCTYPE html><html>Not found</html>", "it is text"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
+        (b"PK\x03\x04\x00\x00\x08\x08", "zip archive"),
+    ],
+)
+def test_a_file_that_is_no_model(tmp_path, content, complaint):
+    (tmp_path / "model.onnx").write_bytes(content)
+    with pytest.raises(ModelError, match=complaint):
+        import_model(tmp_path / "model.onnx")
+
+
+def test_a_file_cut_at_any_byte(tmp_path):
+    model = parse(NEGATE)
+    del model.opset_import[1:]
+    content = model.SerializeToString()
+    for length in range(1, len(content)):
+        (tmp_path / "model.onnx").write_bytes(content[:length])
+        with pytest.raises(ModelError, match="cut short"):
+            import_model(tmp_path / "model.onnx")
+
+
+def test_a_path_that_is_no_file(tmp_path):
+    with pytest.raises(FileError, match="No such file"):
+        import_model(tmp_path / "absent.onnx")
+    with pytest.raises(FileError, match="directory"):
+        import_model(tmp_path)
+    with pytest.raises(ArgumentError, match="not bytes"):
+        import_model(b"model")
+
+
+def save_with_external_data(folder, location, offset=8):
+    stored = f'["location": "{location}", "offset": "{offset}", "length": "400"]'
+    model = parse(f"(float[100] x) => (y, w) <float[100] w = {stored}> {{ y = Add(x, w) }}")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
+def test_external_data_is_mapped_through_links(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    floats(102).tofile(blobs / "1234")
+    (snapshot / "model.onnx").symlink_to(save_with_external_data(blobs, "w.bin"))
+    (snapshot / "w.bin").symlink_to(blobs / "1234")
+    owner = weight = import_model(snapshot / "model.onnx").outputs["w"].attrs["value"]
+    np.testing.assert_array_equal(weight, floats(102)[2:])
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    assert isinstance(owner.obj, mmap.mmap)
+
+
+def test_unaligned_external_data_is_aligned(tmp_path):
+    (tmp_path / "w.bin").write_bytes(b"\0" + floats(100).tobytes())
+    weight = import_model(save_with_external_data(tmp_path, "w.bin", offset=1)).outputs["w"].attrs["value"]
+    assert weight.flags.aligned
+    np.testing.assert_array_equal(weight, floats(100))
+
+
+@pytest.mark.parametrize(
+    ("location", "error", "complaint"),
+    [
+        ("absent.bin", FileError, "absent.bin"),
+        ("short.bin", ModelError, "cut short"),
+        ("empty.bin", ModelError, "cut short"),
+        ("pointer.bin", ModelError, "Git LFS"),
+        ("../w.bin", ModelError, "not inside the model's folder"),
+        ("{folder}/short.bin", ModelError, "not inside the model's folder"),
+    ],
+)
+def test_bad_external_data(tmp_path, location, error, complaint):
+    (tmp_path / "short.bin").write_bytes(bytes(407))
+    (tmp_path / "empty.bin").touch()
+    (tmp_path / "pointer.bin").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(error, match=complaint):
+        import_model(save_with_external_data(tmp_path, location.format(folder=tmp_path)))
+
+
+def test_external_data_needs_the_path(tmp_path):
+    model = onnx.load(save_with_external_data(tmp_path, "w.bin"), load_external_data=False)
+    with pytest.raises(FileError, match="pass the model's path"):
+        import_model(model)
+
+
+def test_a_tensor_with_too_little_data():
+    model = parse("(float[2] x) => (y) <float[2] w = {1}> { y = Add(x, w) }")
+    with pytest.raises(ModelError, match="tensor 'w'"):
+        import_model(model)
+
+
+def test_unsorted_nodes_wrong_annotations_and_a_repeated_output():
+    body = "y = Mul(t, c)  t = Neg(x)  c = Constant<value = float[2] {2, 3}>()"
+    graph = import_model(parse(f"(float[2] x) => (int32[7] y, int32[7] y, x) {{ {body} }}"))
+    results = ir.interpret(graph, {"x": np.ones(2, np.float32)})
+    assert {name: array.tolist() for name, array in results.items()} == {"y": [-2, -3], "x": [1, 1]}
+
+
+@pytest.mark.parametrize("dim", ['"?"', "None", "-1", "?"])
+def test_each_nameless_size_is_its_own_symbol(dim):
+    graph = import_model(parse(f"(float[{dim}] a, float[{dim}] b) => (y) {{ y = Concat<axis = 0>(a, b) }}"))
+    assert str(graph.outputs["y"].type) == "float32[a_0 + b_0]"
+
+
+def test_a_size_named_like_an_expression_promises_nothing():
+    graph = import_model(parse('(float[past] a, float["past + 1"] b) => (y) { y = Concat<axis = 0>(a, b) }'))
+    assert ir.interpret(graph, {"a": floats(2), "b": floats(9)})["y"].shape == (11,)
+
+
+def test_an_input_with_an_initializer_is_a_weight_unless_an_option_names_it():
+    model = parse("(float[2] k = {3, 4}) => (y) { y = Neg(k) }")
+    assert ir.interpret(import_model(model), {})["y"].tolist() == [-3, -4]
+    assert ir.interpret(import_model(model, constants={"k": [1, 2]}), {})["y"].tolist() == [-1, -2]
+    assert len(import_model(model, shapes={"k": (2,)}).inputs) == 1
+
+
+def test_an_input_without_a_rank_needs_the_shapes_option():
+    model = parse("(float[] x) => (y) { y = Neg(x) }")
+    with pytest.raises(ShapeError, match="shapes="):
+        import_model(model)
+    assert str(import_model(model, shapes={"x": ("n", 3)}).outputs["y"].type) == "float32[n, 3]"
