@@ -21,6 +21,8 @@ from tensorkiln.symbolic import Symbol, bind_shapes, evaluate
 
 def interpret(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Array]:
     """The graph's outputs, worked out one operator at a time. `updates` are left out."""
+    composites = [node for node in graph.nodes if node.op.body is not None]
+    checks = [*graph._checks, *(check for node in composites for check in node.checks)]
     graph = rewrite(graph, [expand_composite])
     values = {node: _feed(node, feeds) for node in graph.inputs}
     sizes = bind_shapes(
@@ -31,7 +33,7 @@ def interpret(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Array]:
         sizes[symbol] = int(_run([source], values, sizes, keep=graph.nodes)[0])
         if sizes[symbol] < 0:
             raise ShapeError(f"a size read from data is negative: {sizes[symbol]}")
-    for check in graph._checks:
+    for check in checks:
         check.enforce(sizes)
     results = _run(list(graph.outputs.values()), values, sizes)
     return {name: np.array(result) for name, result in zip(graph.outputs, results, strict=True)}

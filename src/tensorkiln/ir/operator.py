@@ -65,7 +65,7 @@ class Operator(Generic[P]):
             arguments = self.bind(*args, **kwargs)
         except Error as error:
             raise type(error)(f"{self.name}: {error}") from None
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise ArgumentError(f"{self.name}{_parameters(self.bind)}: {error}") from error
         return self.apply(arguments.operands, arguments.attrs)
 

@@ -90,7 +90,24 @@ def rebuild(graph: Graph, inputs: Mapping[Node, Node], sizes: Mapping[Any, Size]
                 key: map_sizes(value, lambda size: substitute(size, sizes))
                 for key, value in node.attrs.items()
             }
+            if node.args and _rank(node.args[0]) is None and (rank := _rank(new[node.args[0]])) is not None:
+                attrs |= _axes_from_front(attrs, rank)
             with located(node.origin or ""):
                 new[node] = node.op.apply([new[arg] for arg in node.args], attrs)
             attribute_to(node.origin, [new[node]])
     return map_graph(graph, new.__getitem__)
+
+
+def _rank(node: Node) -> int | None:
+    return node.type.rank if isinstance(node.type, TensorType) else None
+
+
+def _axes_from_front(attrs: Mapping[str, Any], rank: int) -> dict[str, Any]:
+    """The canonical form of axes that were given while their tensor's rank was unknown."""
+
+    def from_front(axis: int) -> int:
+        return axis + rank if -rank <= axis < 0 else axis
+
+    if "axes" in attrs:
+        return {"axes": tuple(range(rank) if attrs["axes"] is None else map(from_front, attrs["axes"]))}
+    return {"axis": from_front(attrs["axis"])} if isinstance(attrs.get("axis"), int) else {}
