@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
+import numpy as np
+
 from tensorkiln.base import dtypes
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Operator, Trait
@@ -52,4 +54,4 @@ def _canonical(name: str, value: Any, x: Value) -> Any:
         return as_axes(value, x) if isinstance(value, list | tuple) else as_axis(value, x)
     if isinstance(value, list | tuple):
         return tuple(_canonical("", item, x) for item in value)
-    return value.item() if hasattr(value, "item") else value
+    return value.item() if isinstance(value, np.generic) else value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorkiln.base.errors import InvalidValueError, ShapeError
+from tensorkiln.base.errors import ShapeError
 from tensorkiln.ir.leaves import ShapeLike, as_shape
 from tensorkiln.ir.node import Value
 from tensorkiln.ops._axes import expand_dims, flatten, flip, moveaxis, permuted, reshaped, stretched
@@ -19,7 +19,7 @@ from tensorkiln.ops._geometry import (
     with_spatial_axes,
 )
 from tensorkiln.ops._inlined import inlined
-from tensorkiln.ops._operands import Operand, as_integer, as_value, promoted
+from tensorkiln.ops._operands import Operand, as_count, as_value, promoted
 from tensorkiln.ops._padding import pad
 from tensorkiln.ops._requirements import requiring, requiring_shape
 from tensorkiln.ops._slices import Span, sliced
@@ -82,8 +82,7 @@ def conv_transpose(
     # ordinary convolution, and all of them are one, with the phases as extra output channels.
     x, weight = _operands(x, weight)
     count = x.ndim - 2
-    if as_integer(groups, "groups") < 1:
-        raise InvalidValueError(f"groups must be positive, not {groups}")
+    groups = as_count(groups, "groups")
     strides, dilations = as_steps(stride, count, "stride"), as_steps(dilation, count, "dilation")
     extras = as_shape(per_axis(output_padding, count, "output_padding"))
     spans = spans_of(weight.shape[2:], dilations)

@@ -8,13 +8,13 @@ from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
-from tensorkiln.base.errors import InvalidValueError, ShapeError
+from tensorkiln.base.errors import ShapeError
 from tensorkiln.ir.leaves import SizeLike, as_shape, as_size
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._axes import expand_dims, squeeze
 from tensorkiln.ops._inlined import inlined
-from tensorkiln.ops._operands import Operand, as_integer, as_value
+from tensorkiln.ops._operands import Operand, as_count, as_value
 from tensorkiln.ops._requirements import check_choice
 from tensorkiln.ops._windows import Padding
 from tensorkiln.symbolic import Size, ceil_div, maximum
@@ -36,10 +36,7 @@ def per_axis(value: Any, count: int, role: str) -> tuple[Any, ...]:
 
 
 def as_steps(value: Steps | Shape, count: int, role: str) -> tuple[int, ...]:
-    steps = tuple(as_integer(each, role) for each in per_axis(value, count, role))
-    if any(step < 1 for step in steps):
-        raise InvalidValueError(f"{role} must be positive, not {value}")
-    return steps
+    return tuple(as_count(each, role) for each in per_axis(value, count, role))
 
 
 def spans_of(window: Shape, dilations: Sequence[int]) -> Shape:

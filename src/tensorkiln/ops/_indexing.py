@@ -22,7 +22,7 @@ from tensorkiln.symbolic import equal as same_size
 @inlined
 def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Value:
     """Replace `axis` by the axes of `indices`, which pick along it. With no axis, flatten first."""
-    return advanced_index(flatten(x) if axis is None else x, [indices], axis=axis or 0)
+    return advanced_index(flatten(x) if axis is None else x, [indices], axis=0 if axis is None else axis)
 
 
 @inlined

@@ -26,7 +26,7 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         except Error as error:
             raise type(error)(f"{function.__name__}: {error}") from None
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             parameters = ", ".join(inspect.signature(function).parameters)
             raise ArgumentError(f"{function.__name__}({parameters}): {error}") from error
 

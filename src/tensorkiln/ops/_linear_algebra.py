@@ -38,7 +38,7 @@ def tensordot(x1: Operand, x2: Operand, /, *, axes: int | Sequence[Sequence[int]
     """Sum products over pairs of axes: two lists of them, or the last `axes` of `x1` and first of `x2`."""
     a, b = promoted(x1, x2)
     if not isinstance(axes, Sequence):
-        if not 0 <= as_integer(axes, "axes") <= min(a.ndim, b.ndim):
+        if not 0 <= (axes := as_integer(axes, "axes")) <= min(a.ndim, b.ndim):
             raise ShapeError(f"{axes} axes can't be contracted: {a.type}, {b.type}")
         axes = (range(a.ndim - axes, a.ndim), range(axes))
     if len(axes) != 2 or len(left := as_axes(axes[0], a)) != len(right := as_axes(axes[1], b)):

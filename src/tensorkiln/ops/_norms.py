@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
+from tensorkiln.base.errors import ArgumentError, ShapeError
 from tensorkiln.ir.leaves import ShapeLike, as_shape
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._axes import along, reshaped
 from tensorkiln.ops._elementwise import rsqrt
 from tensorkiln.ops._inlined import inlined
-from tensorkiln.ops._operands import Operand, as_integer, as_real, cast, widened
+from tensorkiln.ops._operands import Operand, as_count, as_real, cast, widened
 from tensorkiln.ops._reductions import average
 from tensorkiln.ops._requirements import as_floats, requiring, requiring_shape, with_rank
 from tensorkiln.symbolic import equal
@@ -55,11 +55,10 @@ def group_norm(
 ) -> Value:
     """Standardise each group of channels of each sample; then scale and shift each channel."""
     x = as_floats(with_rank(x, at_least=2))
-    if as_integer(num_groups, "num_groups") < 1:
-        raise InvalidValueError(f"num_groups must be positive, not {num_groups}")
+    num_groups = as_count(num_groups, "num_groups")
     batch, channels, *space = x.shape
     x = requiring(x, equal(channels % num_groups, 0), f"{num_groups} groups don't divide the channels")
-    split = (int(num_groups), channels // num_groups)
+    split = (num_groups, channels // num_groups)
     grouped = _standardized(reshaped(widened(x), (batch, *split, *space)), range(2, x.ndim + 1), eps)
     result = _affine(grouped, weight, bias, (channels,), (*split, *[1] * len(space)))
     return reshaped(cast(result, x.dtype), x.shape)

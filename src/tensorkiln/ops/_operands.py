@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
-from tensorkiln.base.errors import ArgumentError, ShapeError
-from tensorkiln.ir.leaves import SizeLike, as_size, constant
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
+from tensorkiln.ir.leaves import SizeLike, as_shape, as_size, constant
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Trait, primitive
 from tensorkiln.ir.types import Shape, TensorType
@@ -120,6 +120,20 @@ def as_axes(axes: Axes, x: Value, *, extra: int = 0) -> tuple[int, ...]:
     if len(set(found)) < len(found):
         raise ShapeError(f"an axis is repeated in {list(listed)}")
     return found
+
+
+def as_widths(widths: Sequence[Sequence[SizeLike]]) -> tuple[Shape, ...]:
+    """Padding: a (before, after) pair for each axis."""
+    pairs = tuple(map(as_shape, widths))
+    if any(len(pair) != 2 for pair in pairs):
+        raise ShapeError(f"each axis needs a (before, after) pair of widths, not {list(widths)}")
+    return pairs
+
+
+def as_count(value: Any, role: str) -> int:
+    if (count := as_integer(value, role)) < 1:
+        raise InvalidValueError(f"{role} must be positive, not {count}")
+    return count
 
 
 def as_integer(value: Any, role: str) -> int:

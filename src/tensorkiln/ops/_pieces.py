@@ -16,7 +16,7 @@ from tensorkiln.ops._axes import expand_dims, flatten, reshaped, squeeze, stretc
 from tensorkiln.ops._folds import reduce, scan
 from tensorkiln.ops._gather import advanced_index, read_size
 from tensorkiln.ops._inlined import inlined
-from tensorkiln.ops._operands import Axes, Operand, as_axis, as_integer, as_value, cast
+from tensorkiln.ops._operands import Axes, Operand, as_axis, as_count, as_integer, as_value, cast
 from tensorkiln.ops._requirements import fixed_size, requiring
 from tensorkiln.ops._rules import check_dtype, with_size
 from tensorkiln.ops._scalar import not_equal, where
@@ -45,14 +45,12 @@ def split(x: Operand, /, split_size_or_sections: ShapeLike, axis: int = 0) -> tu
     x = as_value(x)
     axis, sizes = as_axis(axis, x), as_shape(split_size_or_sections)
     if not isinstance(split_size_or_sections, list | tuple | np.ndarray):
-        sizes = _chunks(fixed_size(x, axis), as_integer(sizes[0], "the size of a piece"))
+        sizes = _chunks(fixed_size(x, axis), as_count(sizes[0], "the size of a piece"))
     x = requiring(x, equal(sum(sizes), x.shape[axis]), f"the pieces {list(sizes)} must add up to axis {axis}")
     return tuple(narrow(x, axis, sum(sizes[:place]), size) for place, size in enumerate(sizes))
 
 
 def _chunks(total: int, size: int) -> Shape:
-    if size < 1:
-        raise InvalidValueError(f"the size of a piece must be positive, not {size}")
     return tuple(min(size, total - start) for start in range(0, max(total, 1), size))
 
 
@@ -79,7 +77,7 @@ def _copied(x: Value, axis: int, count: Size, *, copies_axis: int) -> Value:
 def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Value:
     """Repeat each element, all equally often or each by its own count. With no axis, flatten first."""
     x = flatten(x) if axis is None else as_value(x)
-    axis = as_axis(axis or 0, x)
+    axis = as_axis(0 if axis is None else axis, x)
     if isinstance(repeats, int | np.integer | str | Expr):
         return _copied(x, axis, as_size(repeats), copies_axis=axis + 1)
     counts = as_value(repeats)

@@ -212,7 +212,7 @@ def cumulative_prod(
 def _running(kind: str, x: Value, axis: int | None, include_initial: bool) -> Value:
     if axis is None and x.ndim != 1:
         raise InvalidValueError(f"an axis is needed unless the input is a vector: {x.type}")
-    axis = as_axis(axis or 0, x)
+    axis = as_axis(0 if axis is None else axis, x)
     totals = scan(x, kind, axis)
     if not include_initial:
         return totals

@@ -15,7 +15,7 @@ from tensorkiln.ops._indexing import gather
 from tensorkiln.ops._inlined import inlined
 from tensorkiln.ops._operands import Operand, as_axis, as_value, cast, promoted
 from tensorkiln.ops._reductions import count_nonzero
-from tensorkiln.ops._requirements import check_choice, requiring, with_rank
+from tensorkiln.ops._requirements import check_choice, requiring, requiring_shape, with_rank
 from tensorkiln.ops._scalar import equal, minimum, where
 from tensorkiln.ops._slices import narrow
 from tensorkiln.ops._views import constant_pad, iota
@@ -66,7 +66,7 @@ def searchsorted(x1: Operand, x2: Operand, /, *, side: str = "left", sorter: Ope
     if table.ndim != 1:
         raise ShapeError(f"the sorted array must be a vector: {table.type}")
     if sorter is not None:
-        table = advanced_index(table, [sorter])
+        table = advanced_index(table, [requiring_shape(as_value(sorter), table.shape, "the sorter")])
     size = table.shape[0]
     last_of_first = constant_pad(table, [(1, 0)])  # element k is the last of the table's first k
     passed = zeros(keys.shape, dtype=dtypes.int64)

@@ -56,10 +56,9 @@ def span_of_slice(piece: slice, size: Size) -> Span:
     else:
         first = size - 1 if start is None else minimum(start, size - 1)
         distance = first - (-1 if stop is None else maximum(stop, -1))
-    distance = maximum(distance, 0)
     if abs(step) >= _INFINITY:
-        return Span(first, minimum(distance, 1))
-    return Span(first, ceil_div(distance, abs(step)), step)
+        return Span(first, minimum(maximum(distance, 0), 1))
+    return Span(first, maximum(ceil_div(distance, abs(step)), 0), step)
 
 
 def _position(bound: Any, size: Size) -> Size | None:

@@ -13,7 +13,16 @@ from tensorkiln.base.errors import InvalidValueError, ShapeError
 from tensorkiln.ir.leaves import ShapeLike, SizeLike, as_shape, as_size
 from tensorkiln.ir.operator import Arguments, Trait, primitive
 from tensorkiln.ir.types import Shape
-from tensorkiln.ops._operands import Operand, as_axes, as_axis, as_integer, as_value, cast, promoted
+from tensorkiln.ops._operands import (
+    Operand,
+    as_axes,
+    as_axis,
+    as_integer,
+    as_value,
+    as_widths,
+    cast,
+    promoted,
+)
 from tensorkiln.ops._rules import Require, check_axis, require_stretch, same_dtype, tensor_rule, with_size
 from tensorkiln.symbolic import Size, any_of, at_least, equal, product
 
@@ -130,7 +139,7 @@ def _pad(x: Array, fill: Array, *, widths: Sequence[tuple[int, int]]) -> Array:
 def constant_pad(x: Operand, /, widths: Sequence[Sequence[SizeLike]], fill: Operand = 0) -> Arguments:
     """Put `widths[axis] = (before, after)` copies of the scalar `fill` around each axis."""
     x = as_value(x)
-    return Arguments(x, cast(fill, x.dtype), widths=tuple(map(as_shape, widths)))
+    return Arguments(x, cast(fill, x.dtype), widths=as_widths(widths))
 
 
 def _joined(require: Require, first: Shape, *others: Shape, axis: int) -> Shape:

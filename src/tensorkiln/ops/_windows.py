@@ -14,7 +14,7 @@ from tensorkiln.ir.leaves import ShapeLike, SizeLike, as_shape
 from tensorkiln.ir.operator import Arguments, primitive
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._folds import as_kind, folded_dtype, reduce_array
-from tensorkiln.ops._operands import Operand, as_integer, as_value, promoted
+from tensorkiln.ops._operands import Operand, as_count, as_integer, as_value, as_widths, promoted
 from tensorkiln.ops._rules import Require, same_dtype, tensor_rule
 from tensorkiln.symbolic import Size, at_least, equal
 
@@ -30,7 +30,7 @@ def _geometry(
         raise InvalidValueError(
             f"strides and dilations must be positive, not {list(strides)}, {list(dilations)}"
         )
-    return {**steps, "padding": tuple(map(as_shape, padding))}
+    return {**steps, "padding": as_widths(padding)}
 
 
 def _window_counts(
@@ -118,6 +118,5 @@ def conv_channels_last(
     groups: int = 1,
 ) -> Arguments:
     """Cross-correlate `x[batch, *space, channels]` with `weight[*window, channels / groups, outputs]`."""
-    if as_integer(groups, "groups") < 1:
-        raise InvalidValueError(f"groups must be positive, not {groups}")
-    return Arguments(*promoted(x, weight), groups=int(groups), **_geometry(strides, padding, dilations))
+    groups = as_count(groups, "groups")
+    return Arguments(*promoted(x, weight), groups=groups, **_geometry(strides, padding, dilations))
