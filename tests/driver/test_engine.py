@@ -66,9 +66,8 @@ def test_outputs_belong_to_the_caller():
         assert_array_equal(output, X)
 
 
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_out_is_written_and_returned(pair, order):
-    target = np.zeros((3, 4), np.float32, order)
+def test_out_is_written_and_returned(pair):
+    target = np.zeros((3, 4), np.float32)
     assert pair.run({"a": X, "pixels": X}, out={"sum": target})["sum"] is target
     assert_array_equal(target, 2 * X)
 
@@ -79,7 +78,8 @@ def test_out_is_written_and_returned(pair, order):
         ({"total": X.copy()}, "'total'"),
         ({"sum": X[:2].copy()}, r"'sum'.*\[3, 4\].*\[2, 4\]"),
         ({"sum": X.astype(np.float64)}, "'sum'.*float32.*float64"),
-        ({"sum": np.broadcast_to(X.copy(), X.shape)}, "'sum'"),
+        ({"sum": np.broadcast_to(X.copy(), X.shape)}, "'sum'.*writable"),
+        ({"sum": np.asfortranarray(X)}, "'sum'.*contiguous"),
         ({"sum": X}, "'sum'.*shares memory"),
     ],
 )

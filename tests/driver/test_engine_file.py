@@ -40,7 +40,7 @@ def edit(path, name, change):
 
 
 def varied_graph():
-    """It has every kind of attribute and size. format_1.kiln was saved from it."""
+    """It has every kind of attribute and size. format_1.kiln was saved from it, less its code."""
     x, ids = tk.input("x", ("n", 4)), tk.input("ids", ("m",), "int32")
     calls = tk.input("calls", (), "int64")
     weights = np.arange(24, dtype=np.float32).reshape(4, 6) / 24
