@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from tensorkiln import ops
+from tensorkiln.backends.host_arrays import as_host_array
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ArgumentError, ShapeError, located
 from tensorkiln.driver import api
@@ -101,7 +102,7 @@ class _Dispatcher:
         arrays, kinds = [], list[_ArrayKind | _Static]()
         for leaf in leaves:
             if _is_array(leaf):
-                arrays.append(array := _as_array(leaf))
+                arrays.append(array := as_host_array(leaf, writable=False))
                 kinds.append(_ArrayKind(array.dtype, array.ndim))
             else:
                 kinds.append(_as_static(leaf))
@@ -153,15 +154,6 @@ class _Dispatcher:
 
 def _is_array(leaf: Any) -> bool:
     return hasattr(type(leaf), "__dlpack__")
-
-
-def _as_array(leaf: Any) -> np.ndarray[Any, Any]:
-    try:
-        return leaf if isinstance(leaf, np.ndarray) else np.from_dlpack(leaf)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(
-            f"a {type(leaf).__name__} argument can't be read through DLPack: {error}"
-        ) from None
 
 
 def _as_static(leaf: Any) -> _Static:
