@@ -7,6 +7,7 @@ import math
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Node
+from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.rewrite import rule
 from tensorkiln.passes.constants import scalar_of
 
@@ -43,6 +44,24 @@ def multiply_out_small_power(node: Node) -> Node | None:
     return ops.broadcast_to(ops.astype(power, x.dtype), node.shape)
 
 
+@rule(on=ops.less_equal)
+def iota_is_never_negative(node: Node) -> Node | None:
+    """PyTorch builds the mask of a bidirectional model on `arange(length) >= 0`, which squares its size."""
+    bound, source = scalar_of(node.args[0]), node.args[1]
+    while Trait.VIEW in source.op.traits:
+        source = source.args[0]
+    is_true = source.op is ops.iota and bound is not None and bound <= 0
+    return ops.broadcast_to(True, node.shape) if is_true else None
+
+
+@rule(on=ops.bitwise_and)
+def drop_true_conjunct(node: Node) -> Node | None:
+    for conjunct, other in (node.args, node.args[::-1]):
+        if scalar_of(conjunct) is True:
+            return ops.broadcast_to(other, node.shape)
+    return None
+
+
 @rule(on=ops.reduce)
 def drop_idle_reduction(node: Node) -> Node | None:
     return node.args[0] if node.shape == node.args[0].shape else None
@@ -71,6 +90,8 @@ RULES = (
     drop_factor_of_one,
     multiply_by_exact_reciprocal,
     multiply_out_small_power,
+    iota_is_never_negative,
+    drop_true_conjunct,
     drop_idle_reduction,
     multiply_matrices_only,
     sum_for_one_column,

@@ -13,7 +13,6 @@ from tensorkiln import ops
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.rewrite import rewrite, rule
-
 from tensorkiln.passes.constants import scalar_of
 from tensorkiln.passes.simplify import RULES
 from tensorkiln.symbolic import product
@@ -62,14 +61,14 @@ def permute_after_elementwise(node: Node) -> Node | None:
 def permute_after_axis_operator(node: Node) -> Node | None:
     if node.op not in _PER_AXIS:
         return None
-    layouts = {_layout_of(arg) for arg in node.args} - {None}
+    layouts = {_layout_of(arg) for arg in node.args if arg.shape}
     if len(layouts) != 1 or (axes := layouts.pop()) is None:
         return None
     attrs = dict(node.attrs) | {name: _unpermuted(node.attrs[name], axes) for name in _PER_AXIS[node.op]}
     if "axis" in attrs:
-        attrs["axis"] = axes[attrs["axis"]]
+        attrs["axis"] = axes[node.attrs["axis"]]
     if "axes" in attrs:
-        attrs["axes"] = tuple(sorted(axes[axis] for axis in attrs["axes"]))
+        attrs["axes"] = tuple(sorted(axes[axis] for axis in node.attrs["axes"]))
     return ops.permute_dims(node.op.apply([_in_layout(arg, axes) for arg in node.args], attrs), axes)
 
 

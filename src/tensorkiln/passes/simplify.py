@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from tensorkiln.ir import Graph
-from tensorkiln.ir.rewrite import expand_composite, rewrite
+from tensorkiln.ir import Graph, Node
+from tensorkiln.ir.rewrite import expand_composite, rewrite, rule
+from tensorkiln.ops._requirements import _require
 from tensorkiln.passes import arithmetic, constants, views
 
-RULES = (*constants.RULES, *views.RULES, *arithmetic.RULES)
+
+@rule(on=_require)
+def drop_settled_requirement(node: Node) -> Node:
+    return node.args[0]
+
+
+RULES = (drop_settled_requirement, *constants.RULES, *views.RULES, *arithmetic.RULES)
 
 
 def simplify(graph: Graph) -> Graph:

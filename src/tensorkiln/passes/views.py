@@ -26,6 +26,21 @@ def view_of_one_value(node: Node) -> Node | None:
 
 
 @rule(on=ops.reshape)
+def reshape_before_broadcast(node: Node) -> Node | None:
+    """Adding or removing axes of size 1 commutes with a broadcast."""
+    [x] = node.args
+    if x.op is not ops.broadcast_to or [size for size in x.shape if size != 1] != [
+        size for size in node.shape if size != 1
+    ]:
+        return None
+    source = (1,) * (x.ndim - x.args[0].ndim) + x.args[0].shape
+    kept = iter(small for small, size in zip(source, x.shape, strict=True) if size != 1)
+    return ops.broadcast_to(
+        ops.reshape(x.args[0], [1 if size == 1 else next(kept) for size in node.shape]), node.shape
+    )
+
+
+@rule(on=ops.reshape)
 def merge_reshapes(node: Node) -> Node | None:
     [x] = node.args
     return ops.reshape(x.args[0], node.shape) if x.op is ops.reshape else None
@@ -65,6 +80,7 @@ def broadcast_late(node: Node) -> Node | None:
 RULES = (
     drop_idle_view,
     view_of_one_value,
+    reshape_before_broadcast,
     merge_reshapes,
     merge_permutations,
     drop_idle_padding,

@@ -68,7 +68,8 @@ class Group:
         """Whether neighbouring iterations are still neighbours in memory, as vector accesses need."""
         inner = self._innermost(self.positions[self.anchor])
         along_row = self.kind is Kind.ROWS and not self._innermost(position).isdisjoint(self.loops.depth)
-        return not inner or along_row or not inner.isdisjoint(self._innermost(position))
+        mentions_inner = any(not inner.isdisjoint(symbols_of(each)) for each in position)
+        return not mentions_inner or along_row or not inner.isdisjoint(self._innermost(position))
 
     @staticmethod
     def _innermost(position: Index) -> frozenset[Symbol]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -81,7 +82,7 @@ def _merge_two_axes(kernel: Kernel, role: str) -> Kernel | None:
     """Neighbouring axes that every address treats as one long axis become that."""
     axes: Axes = getattr(kernel.loops, role)
     indices = {each.index for each in kernel.body}
-    for number, (high, low) in enumerate(zip(axes, axes[1:], strict=False)):
+    for number, (high, low) in enumerate(itertools.pairwise(axes)):
         strides = ((stride_along(index, high), stride_along(index, low)) for index in indices)
         if all(step is not None and leap == step * extent(low) for leap, step in strides):
             merged = Symbol(f"{high} {low}", extent(high) * extent(low))

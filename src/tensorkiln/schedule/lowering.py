@@ -141,7 +141,7 @@ class _Lowering:
         return special.get(node.op, self._elements.compute)(node, position)
 
     def _in_window(self, node: Node, position: Index, sizes: Shape) -> tuple[Index, Guard]:
-        """The input element under the present tap of the window at `position`, and whether it is no padding."""
+        """The element under the present tap of the window at `position`, and whether it is a real one."""
         geometry = (node.attrs[name] for name in ("strides", "dilations", "padding"))
         index: list[Size] = []
         guard: Guard = None

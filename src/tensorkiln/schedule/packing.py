@@ -8,7 +8,7 @@ from tensorkiln.symbolic import ceil_div
 
 
 def in_panels(weight: Node, batch_rank: int, width: int) -> Node:
-    """`weight[*batch, *depth, columns]` as `[*batch, panels, *depth, width]`, the last panel filled with zeros.
+    """`weight[*batch, *depth, columns]` as `[*batch, panels, *depth, width]`, padded with zeros.
 
     A register tile then reads its part of the weight as one stream.
     """

@@ -58,7 +58,8 @@ class Code:
 
     def __str__(self) -> str:
         # Without the width, LLVM would split 512-bit vectors on processors that prefer 256.
-        header = f'define i64 @{self.name}({", ".join(map(str, self.parameters))}) nounwind "min-legal-vector-width"="512" {{'
+        attributes = 'nounwind "min-legal-vector-width"="512"'
+        header = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) {attributes} {{"
         return "\n".join([header, *self._slots, *self._lines, "ret i64 0", "}"])
 
     def append(self, text: str) -> None:

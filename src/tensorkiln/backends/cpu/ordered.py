@@ -21,7 +21,7 @@ def emit_scan(frame: Frame) -> None:
     for run, start, stop in each_run(Scope(frame), kernel.loops.outer, vectors):
         for rows in run.vectors(vectors.axis, start, stop, vectors.lanes, vectors.unroll):
             identity = code.constant(dtypes.reduction_identity(scan.attr, scan.dtype), scan.dtype)
-            total = code.variable(identity, rows.lanes.count if rows.lanes else 1)
+            total = code.variable(identity, rows.lanes.width if rows.lanes else 1)
             for step in code.range(0, rows.size(extent(depth))):
                 place = rows.at([depth], step)
                 total.set(frame.arithmetic.combine(scan.attr, total.get(), place.value(scan.args[0])))

@@ -97,7 +97,7 @@ Sweep = Callable[[Scope], Iterator[Scope]]
 
 def _run_passes(row: Scope, passes: list[_Pass], sweep: Sweep, along: Vectors | None = None) -> None:
     kernel = row.kernel
-    widths = {along.lanes, along.lanes * along.unroll} if along else {row.lanes.count if row.lanes else 1}
+    widths = {along.lanes, along.lanes * along.unroll} if along else {row.lanes.width if row.lanes else 1}
     for one in passes:
         row.hoist(one.roots(kernel))
         totals = {each: _Total(row, each, widths) for each in one.reductions}
@@ -128,7 +128,7 @@ class _Total:
 
     def add(self, element: Scope) -> None:
         lanes = element.lanes
-        partial = self._partial[lanes.count if lanes else 1]
+        partial = self._partial[lanes.width if lanes else 1]
         term, *factor = map(element.value, self._instruction.args)
         before = partial.get()
         after = term.multiply_add(factor[0], before) if factor else self._combine(before, term)

@@ -36,11 +36,11 @@ SPANNING = frozenset({"reduce", "dot", "attend", "scan", "sort"})
 
 
 class Lanes(NamedTuple):
-    """Lane n stands for position `start + n` of `axis`. `start` is a multiple of `count`."""
+    """Lane n stands for position `start + n` of `axis`. `start` is a multiple of `width`."""
 
     axis: Symbol
     start: Reg
-    count: int
+    width: int
     mask: Reg | None  # the lanes that are inside the axis, at least one; None if all are
 
 
@@ -140,10 +140,13 @@ class Scope:
         registers = self._registers | {vector: start // count, lane: self.code.constant(0)}
         return compute(size, registers.__getitem__, self._integers), stride
 
+    def _buffer(self, access: Instruction) -> Pointer:
+        return self.frame.buffers[int(access.attr)]
+
     def address(self, position: int) -> Pointer:
         """Where a load or store goes, in a scope with no lanes."""
         access = self.kernel.body[position]
-        return self.frame.buffers[access.attr] + self.size(access.index)
+        return self._buffer(access) + self.size(access.index)
 
     # Values
 
@@ -194,7 +197,7 @@ class Scope:
         if each.op == "index":
             return self.size(each.index)
         if each.op == "holds":
-            coarse = self._along_lanes(each.index // self.lanes.count) if self.lanes else None
+            coarse = self._along_lanes(each.index // self.lanes.width) if self.lanes else None
             return (coarse[0] if coarse and coarse[1] == 0 else self.size(each.index)) >= 0
         return self.frame.arithmetic.basic(each, args)
 
@@ -224,7 +227,7 @@ class Scope:
         return self._registers[symbol]
 
     def load(self, each: Instruction, guard: Reg | None = None) -> Reg:
-        buffer, linear = self.frame.buffers[each.attr], self._along_lanes(each.index)
+        buffer, linear = self._buffer(each), self._along_lanes(each.index)
         if linear is None:
             return (buffer + self.size(each.index)).load(mask=self._active(guard))
         first, stride = buffer + linear[0], linear[1]
@@ -233,7 +236,7 @@ class Scope:
                 active = guard if guard.lanes == 1 else self._active(guard) or guard
                 first = first.unless(~active.any(), self.code.zeros(each.dtype, 1))
             return first.load()
-        count, mask = self.lanes.count, self._active(guard)
+        count, mask = self.lanes.width, self._active(guard)
         if stride == 1 and guard is not None and guard.lanes == 1:
             return first.unless(~guard, self.code.zeros(each.dtype, count)).load(count, self.lanes.mask)
         if stride == 1:
@@ -255,12 +258,12 @@ class Scope:
         return (first + self._lane_offsets(stride)).load(mask=mask)
 
     def store(self, each: Instruction, value: Reg) -> None:
-        buffer, linear = self.frame.buffers[each.attr], self._along_lanes(each.index)
+        buffer, linear = self._buffer(each), self._along_lanes(each.index)
         if self.lanes is None or (linear and linear[1] == 0 and value.lanes == 1):
             assert linear is not None
             (buffer + linear[0]).store(value)
             return
-        value = value.splat(self.lanes.count)
+        value = value.splat(self.lanes.width)
         if linear is None:
             (buffer + self.size(each.index)).store(value, self.lanes.mask)
         else:
@@ -269,7 +272,7 @@ class Scope:
 
     def _lane_offsets(self, stride: Size) -> Reg:
         assert self.lanes is not None
-        count = self.lanes.count
+        count = self.lanes.width
         if isinstance(stride, int) and abs(stride) * count < 2**27:  # narrow offsets gather twice as fast
             return self.code.vector([stride * lane for lane in range(count)], dtypes.int32)
         return self.code.vector(range(count)) * self.size(stride)

@@ -56,7 +56,7 @@ def choose_vectors(frame: Frame, candidates: Sequence[Symbol]) -> Vectors:
 
     axis = min(reversed(candidates), key=cost)
     # Several vectors at once keep the processor's pipelines full, until they no longer fit its registers.
-    unroll = 4 if work <= 24 and frame.target.vector_registers > 16 or work <= 12 else 2 if work <= 160 else 1
+    unroll = 4 if work <= 3 * frame.target.vector_registers // 4 else 2 if work <= 160 else 1
     while unroll > 1 and provably(extent(axis) < lanes * unroll):
         unroll //= 2
     return Vectors(axis, lanes, unroll)

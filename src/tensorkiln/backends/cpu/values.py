@@ -95,7 +95,7 @@ class Reg:
         return self.code.intrinsic(f"vector.reduce.or.v{self.lanes}i1", self, lanes=1)
 
     def _binary(self, other: Operand, *opcodes: str, dtype: DType | None = None) -> Reg:
-        """`opcodes` are for floats, signed integers and the rest; the last one given serves those left out."""
+        """`opcodes` are for floats, signed integers and the rest. The last serves those left out."""
         a, b = same_width(self, self.like(other))
         kind = 0 if self.dtype in dtypes.FLOATS else 1 if self.dtype in dtypes.SIGNED else 2
         return a._result(f"{opcodes[min(kind, len(opcodes) - 1)]} {a}, {b.name}", dtype)
