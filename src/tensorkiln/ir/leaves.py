@@ -24,7 +24,7 @@ def as_size(size: SizeLike) -> Size:
     """A string names a symbolic size."""
     if isinstance(size, str | Expr):
         return Symbol(size) if isinstance(size, str) else size
-    if not isinstance(size, SupportsIndex):
+    if not hasattr(size, "__index__"):
         raise ArgumentError(f"a size must be an integer, a name or a symbolic size, not {size!r}")
     return size.__index__()
 

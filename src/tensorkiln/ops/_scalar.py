@@ -36,7 +36,7 @@ def _binary(
 
 def _integer_safe_pow(base: Array, exponent: Array) -> Any:
     if base.dtype in FLOATS:
-        return np.power(base, exponent)
+        return np.float_power(base, exponent)  # `power` takes sqrt for 0.5, which differs at -inf
     negative = exponent < 0
     power = np.power(base, np.where(negative, exponent & 1, exponent))
     return np.where(negative & (np.abs(base) != 1), 0, power)

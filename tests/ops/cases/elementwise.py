@@ -54,7 +54,7 @@ CASES = [
     case("trunc_divide", plain, divisor, like=lambda a, b: np.trunc(a / b).astype(a.dtype), over=INTEGERS),
     case("divide", plain, divisor, over="int32", gives="float32"),
     case("pow", plain, Tensor(m, values=between(0, 7)), over=INTEGERS),
-    *(case("pow", x, power) for power in (2, 3, 0.5, -1)),
+    *(case("pow", x, power, like=np.float_power, gives="float32") for power in (2, 3, 0.5, -1)),
     case("add", Tensor(n, 1), Tensor(m)),
     case("add", Tensor(), Tensor()),
     case("add", Tensor(n, dtype="int8"), Tensor(n, dtype="uint8")),
