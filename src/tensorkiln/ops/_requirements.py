@@ -29,14 +29,14 @@ def _infer(x: Type, *, choices: _Choices, complaint: str) -> Inferred:
     return Inferred(x, () if provably(condition) else (Check(condition, complaint),))
 
 
-_require = Operator("require", _bind, _infer, body=lambda x, **attrs: x)
+require = Operator("require", _bind, _infer, body=lambda x, **attrs: x)
 
 
 def requiring(x: Value, condition: Condition, complaint: str) -> Value:
     """`x`, on a condition. One that can't be decided yet goes on a node that computes nothing."""
     if condition.is_impossible:
         raise ShapeError(f"{complaint}: {x.type}")
-    return x if provably(condition) else _require(x, condition, complaint)
+    return x if provably(condition) else require(x, condition, complaint)
 
 
 def requiring_shape(x: Value, shape: Shape, role: str) -> Value:

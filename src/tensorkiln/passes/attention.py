@@ -8,7 +8,7 @@ from tensorkiln.ir.node import attribute_to
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.rewrite import expand_composite, rewrite, rule
 from tensorkiln.ops._products import attention, attention_scores, causal_mask
-from tensorkiln.ops._requirements import _require
+from tensorkiln.ops._requirements import require
 from tensorkiln.passes.constants import scalar_of
 
 LARGEST_HEAD = 256  # the kernels keep whole heads in fast memory
@@ -17,7 +17,7 @@ _LONGEST_MODIFIER = 32  # operators
 
 @rule()
 def _expand_unless_matched_on(node: Node) -> Node | None:
-    return None if node.op in (ops.softmax, causal_mask, _require) else expand_composite.replace(node)
+    return None if node.op in (ops.softmax, causal_mask, require) else expand_composite.replace(node)
 
 
 def expand_outside_attention(graph: Graph) -> Graph:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.rewrite import expand_composite, rewrite, rule
-from tensorkiln.ops._requirements import _require
+from tensorkiln.ops._requirements import require
 from tensorkiln.passes import arithmetic, constants, views
 
 
-@rule(on=_require)
+@rule(on=require)
 def drop_settled_requirement(node: Node) -> Node:
     return node.args[0]
 
