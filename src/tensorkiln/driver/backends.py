@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorkiln.base.errors import InvalidValueError
+from tensorkiln.base.errors import Error, InvalidValueError
 from tensorkiln.program.protocols import Backend
 from tensorkiln.program.target import Target
 
@@ -15,3 +15,10 @@ def backend_for(target: str | Target) -> Backend:
 
         return CpuBackend(target)
     raise InvalidValueError(f'target must be "cpu" or name a processor, as "cpu:avx2" does, not {name!r}')
+
+
+def can_run(target: str) -> bool:
+    try:
+        return backend_for(target).obstacle() is None
+    except Error:
+        return False
