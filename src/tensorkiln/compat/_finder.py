@@ -1,0 +1,51 @@
+"""The import hook that gives each facade its system's name."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from tensorkiln.compat._missing import missing_module
+
+HOME = "tensorkiln.compat."
+SYSTEMS = frozenset({"cinn", "tensorrt", "tensorrt_llm", "tvm"})
+TEST_HELPERS = frozenset({"op_test", "op_test_helper", "utils", "utils.util"})
+
+
+class FacadeFinder(MetaPathFinder, Loader):
+    """Resolves `tvm.relax` to the very module `tensorkiln.compat.tvm.relax`, so no class exists twice."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        is_system = fullname.partition(".")[0] in SYSTEMS
+        if not is_system and (fullname not in TEST_HELPERS or self._found_elsewhere(fullname, path)):
+            return None
+        facade = _spec_of(HOME + fullname)
+        if facade is None:
+            raise missing_module(fullname)
+        return ModuleSpec(fullname, self, is_package=facade.submodule_search_locations is not None)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # The import system hands out whatever it finds in sys.modules afterwards.
+        sys.modules[module.__name__] = importlib.import_module(HOME + module.__name__)
+
+    def _found_elsewhere(self, name: str, path: Sequence[str] | None) -> bool:
+        parent = sys.modules.get(name.rpartition(".")[0])
+        if parent is not None and parent.__name__.startswith(HOME):
+            return False
+        return any(finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    try:
+        return importlib.util.find_spec(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        return None  # the parent is no package
