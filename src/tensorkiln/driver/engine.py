@@ -14,9 +14,10 @@ from tensorkiln.driver.pipeline import Build
 from tensorkiln.driver.weights import weight_values
 from tensorkiln.ir import Graph, TensorType
 from tensorkiln.ir.leaves import as_shape
+from tensorkiln.ir.operator import REGISTRY, Trait
 from tensorkiln.program.program import Role
 from tensorkiln.program.protocols import Backend
-from tensorkiln.runtime.executor import Executor, bind_sizes
+from tensorkiln.runtime.executor import Executor, HostFunctions, bind_sizes
 from tensorkiln.symbolic import substitute
 
 
@@ -46,7 +47,7 @@ class Engine:
         self._obstacle = backend.obstacle()
         if self._obstacle is None:
             device = backend.open(build.program.kernels, build.code, threads)
-            self._executor = Executor(build.program, device, weight_values(build.weights))
+            self._executor = Executor(build.program, device, weight_values(build.weights), _host_functions())
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -141,6 +142,10 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"<Engine for {self.target}: {self.inputs} -> {self.outputs}>"
+
+
+def _host_functions() -> HostFunctions:
+    return {name: op.reference for name, op in REGISTRY.items() if op.reference and Trait.HOST in op.traits}
 
 
 def _unpickle(contents: bytes, threads: int | None) -> Engine:

@@ -72,7 +72,7 @@ def _apply(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> Ar
     assert node.op.reference is not None
     for check in node.checks:
         check.enforce(sizes)
-    if Trait.MOVES not in node.op.traits:
+    if not node.op.traits & (Trait.MOVES | Trait.READS_BITS):
         operands = [array.astype(dtypes.computed_as(array.dtype), copy=False) for array in operands]
     attrs = {name: map_sizes(value, lambda size: evaluate(size, sizes)) for name, value in node.attrs.items()}
     with np.errstate(all="ignore"):

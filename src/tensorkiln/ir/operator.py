@@ -26,6 +26,8 @@ class Trait(enum.Flag):
     ELEMENTWISE = enum.auto()
     MOVES = enum.auto()  # elements are copied from the operands, never computed
     VIEW = enum.auto()  # ... from its one operand, at a place that depends on nothing but the index
+    READS_BITS = enum.auto()  # so a float16 or bfloat16 operand can't be handed over as a float32
+    HOST = enum.auto()  # it has no kernel: the runtime calls its NumPy reference between two stages
 
 
 class Inferred(NamedTuple):

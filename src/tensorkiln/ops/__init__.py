@@ -32,6 +32,7 @@ from tensorkiln.ops._axes import (
     moveaxis,
     squeeze,
 )
+from tensorkiln.ops._bits import bitcast, bitwise_count, count_leading_zeros
 from tensorkiln.ops._convolution import (
     conv,
     conv1d,
@@ -60,6 +61,7 @@ from tensorkiln.ops._creation import (
 from tensorkiln.ops._einsum import einsum
 from tensorkiln.ops._elementwise import (
     bitwise_invert,
+    cbrt,
     clip,
     isfinite,
     isinf,
@@ -74,10 +76,12 @@ from tensorkiln.ops._elementwise import (
     rsqrt,
     sign,
     square,
+    stop_gradient,
 )
 from tensorkiln.ops._folds import argsort, reduce, scan
 from tensorkiln.ops._gather import advanced_index, index_put, read_size
 from tensorkiln.ops._indexing import gather, gather_nd, one_hot, scatter, scatter_nd, take, take_along_axis
+from tensorkiln.ops._interpolation import interpolate
 from tensorkiln.ops._linear_algebra import linear, tensordot, vecdot
 from tensorkiln.ops._norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from tensorkiln.ops._operands import astype, size_value
@@ -98,6 +102,7 @@ from tensorkiln.ops._pooling import (
     max_pool3d,
 )
 from tensorkiln.ops._products import matmul
+from tensorkiln.ops._random import randint, random_normal, random_uniform
 from tensorkiln.ops._reductions import (
     all,
     any,
@@ -172,6 +177,8 @@ from tensorkiln.ops._scalar import (
     where,
 )
 from tensorkiln.ops._searching import nonzero, searchsorted, sort, topk
+from tensorkiln.ops._triangular import cholesky, solve_triangular
+from tensorkiln.ops._unique import unique_all, unique_counts, unique_inverse, unique_values
 from tensorkiln.ops._views import (
     broadcast_to,
     concat,
@@ -211,7 +218,9 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "bitcast",
     "bitwise_and",
+    "bitwise_count",
     "bitwise_invert",
     "bitwise_left_shift",
     "bitwise_or",
@@ -219,8 +228,10 @@ __all__ = [
     "bitwise_xor",
     "broadcast_arrays",
     "broadcast_to",
+    "cbrt",
     "ceil",
     "celu",
+    "cholesky",
     "clip",
     "concat",
     "constant",
@@ -237,6 +248,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "count_leading_zeros",
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
@@ -269,6 +281,7 @@ __all__ = [
     "hypot",
     "index_put",
     "instance_norm",
+    "interpolate",
     "iota",
     "isfinite",
     "isinf",
@@ -318,6 +331,9 @@ __all__ = [
     "pow",
     "prelu",
     "prod",
+    "randint",
+    "random_normal",
+    "random_uniform",
     "read_size",
     "reciprocal",
     "reduce",
@@ -346,6 +362,7 @@ __all__ = [
     "softmax",
     "softplus",
     "softsign",
+    "solve_triangular",
     "sort",
     "split",
     "sqrt",
@@ -353,6 +370,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "strided_slice",
     "subtract",
     "sum",
@@ -367,6 +385,10 @@ __all__ = [
     "triu",
     "trunc",
     "trunc_divide",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",

@@ -9,12 +9,20 @@ import numpy as np
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import BITS, FLOATS, NUMBERS
 from tensorkiln.ir.node import Value
-from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.operator import Arguments, Operator, Trait
 from tensorkiln.ops._composite import composite
 from tensorkiln.ops._inlined import deferrable, inlined
 from tensorkiln.ops._operands import Operand, as_value, cast, known_dtype, widened
 from tensorkiln.ops._rules import broadcasting, check_dtype, like_input
-from tensorkiln.ops._scalar import abs, equal, exp, log1p, maximum, minimum, not_equal, sqrt, where
+from tensorkiln.ops._scalar import abs, copysign, equal, exp, log1p, maximum, minimum, not_equal, sqrt, where
+
+
+def _bind_stop_gradient(x: Operand, /) -> Arguments:
+    """`x`, which `grad` and `vjp` take for a constant."""
+    return Arguments(as_value(x))
+
+
+stop_gradient = Operator("stop_gradient", _bind_stop_gradient, like_input(dtypes.ALL), body=lambda x: x)
 
 
 @inlined
@@ -42,12 +50,20 @@ def rsqrt(x: Operand, /) -> Value:
     return cast(1 / sqrt(widened(x)), x.dtype)
 
 
+@composite(infer=like_input(FLOATS), traits=Trait.ELEMENTWISE)
+def cbrt(x: Value, /) -> Value:
+    """The real cube root."""
+    root = copysign(abs(x) ** (1 / 3), x)
+    # A third has no exact float. One step of Newton's method removes the error that this makes.
+    return where(equal(root, x), root, root - (root - x / (root * root)) * (1 / 3))
+
+
 @deferrable(infer=like_input(NUMBERS))
 def sign(x: Operand, /) -> Value:
     """-1, 0 or 1. NaN stays NaN."""
     x = positive(x)
     if x.dtype in FLOATS:
-        return where(x > 0, 1, where(x < 0, -1, x))
+        return where(x > 0, 1, where(x < 0, -1, stop_gradient(x)))
     return clip(x, -1 if x.dtype in dtypes.SIGNED else None, 1)
 
 

@@ -16,7 +16,7 @@ from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Inferred
 from tensorkiln.ir.types import Shape, TensorType
 from tensorkiln.ops._axes import along, flatten, reshaped
-from tensorkiln.ops._elementwise import isinf, isnan, truth
+from tensorkiln.ops._elementwise import isinf, isnan, stop_gradient, truth
 from tensorkiln.ops._folds import reduce, scan
 from tensorkiln.ops._inlined import deferrable, inlined
 from tensorkiln.ops._operands import Axes, Operand, as_axes, as_axis, as_real, as_value, cast, widened
@@ -163,7 +163,7 @@ def logsumexp(x: Operand, /, axis: Axes = None, keepdims: bool = False) -> Value
     """`log(sum(exp(x)))`, without overflow."""
     x, dtype = _in_floats(x)
     peak = folded(x, "max", axis, keepdims=True)
-    shift = where(isinf(peak), 0, peak)
+    shift = stop_gradient(where(isinf(peak), 0, peak))  # the result doesn't depend on it
     return _finish(
         cast(log(folded(exp(x - shift), "sum", axis, keepdims=True)) + shift, dtype), axis, keepdims
     )

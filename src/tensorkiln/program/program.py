@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from typing import Any
 
 from tensorkiln.base.dtypes import DType
 from tensorkiln.program.kernel import Kernel
@@ -38,12 +39,24 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class HostStep:
+    """A call of an operator's NumPy function, which the runtime is given under the operator's name."""
+
+    operator: str
+    attributes: tuple[tuple[str, Any], ...]
+    operands: tuple[int, ...]  # buffers, none of them a weight
+    result: int  # a temporary that no kernel writes
+    place: str  # the user's node, for errors
+
+
+@dataclass(frozen=True)
 class Stage:
     """Launches whose sizes are all known at the start. They run with no return to Python."""
 
     checks: tuple[Check, ...]
     launches: tuple[Launch, ...]
     reads: tuple[tuple[Symbol, int], ...] = ()  # sizes for later stages, each with the buffer that holds it
+    host_step: HostStep | None = None  # follows the launches
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tensorkiln.base.dtypes import Array, int64
 from tensorkiln.base.errors import (
@@ -15,8 +17,9 @@ from tensorkiln.base.errors import (
     OutOfMemoryError,
     OutOfRangeError,
     ShapeError,
+    located,
 )
-from tensorkiln.program.program import Buffer, Program, Role
+from tensorkiln.program.program import Buffer, HostStep, Program, Role
 from tensorkiln.program.protocols import Device, Tensor
 from tensorkiln.runtime.arena import aligned
 from tensorkiln.runtime.plan import ARENA, STATUS, Plan, Planner, concrete_shape
@@ -24,6 +27,7 @@ from tensorkiln.symbolic import Symbol, bind_shapes, evaluate
 
 _KEPT_PLANS = 256
 Shapes = tuple[tuple[int, ...], ...]
+HostFunctions = Mapping[str, Callable[..., Any]]  # by operator name
 
 
 def bind_sizes(program: Program, shapes: Shapes) -> dict[Symbol, int]:
@@ -37,15 +41,17 @@ def bind_sizes(program: Program, shapes: Shapes) -> dict[Symbol, int]:
 class Executor:
     """Thread-safe: each run borrows an arena and a status tensor that no other is using."""
 
-    def __init__(self, program: Program, device: Device, weights: Iterable[Array]) -> None:
-        self._program, self.device = program, device
+    def __init__(
+        self, program: Program, device: Device, weights: Iterable[Array], host_functions: HostFunctions
+    ) -> None:
+        self._program, self.device, self._host_functions = program, device, host_functions
         constants = [program.buffers[number] for number in program.having(Role.WEIGHT)]
         total = sum(aligned(math.prod(concrete_shape(each, {})) * each.dtype.itemsize) for each in constants)
         planner = Planner(program, device, device.place_weights(weights, total))
         self._inputs = [(program.buffers[n], n in program.updated) for n in program.having(Role.INPUT)]
         self._outputs = {program.buffers[n].name: planner.slots[n] for n in program.having(Role.OUTPUT)}
         self._statuses = [program.buffers[n] for n in program.having(Role.STATUS)]
-        self._reads = [[(symbol, planner.slots[n]) for symbol, n in stage.reads] for stage in program.stages]
+        self._slots = planner.slots
         self._unfilled: list[Any] = [None] * (len(planner.slots) - len(self._inputs))
         self._idle: list[list[Tensor]] = []
 
@@ -66,10 +72,12 @@ class Executor:
         shapes = tuple([tensor.shape for tensor in inputs])
         read: tuple[tuple[Symbol, int], ...] = ()
         try:
-            for stage, reads in enumerate(self._reads):
-                self._run_stage(self._plan(stage, shapes, read), tensors)
-                if reads:
-                    read += tuple((symbol, self._read_size(tensors[slot])) for symbol, slot in reads)
+            for number, stage in enumerate(self._program.stages):
+                self._run_stage(self._plan(number, shapes, read), tensors)
+                for symbol, buffer in stage.reads:
+                    read += ((symbol, self._read_size(tensors[self._slots[buffer]])),)
+                if stage.host_step:
+                    self._run_host_step(stage.host_step, tensors)
         except MemoryError as error:
             raise OutOfMemoryError(f"out of memory for inputs of shapes {list(shapes)}: {error}") from None
         results = self.device.finish([tensors[slot] for slot in self._outputs.values()], feeds, written)
@@ -96,6 +104,13 @@ class Executor:
         plan.launch(tensors)
         if self._statuses:
             self._raise_bad_index(self.device.read(tensors[STATUS]), plan)
+
+    def _run_host_step(self, step: HostStep, tensors: list[Any]) -> None:
+        operands = [self.device.read(tensors[self._slots[buffer]]) for buffer in step.operands]
+        with located(step.place), np.errstate(all="ignore"):
+            result = self._host_functions[step.operator](*operands, **dict(step.attributes))
+        array = np.asarray(result, self._program.buffers[step.result].dtype)
+        tensors[self._slots[step.result]] = self.device.adopt(array, False)
 
     def _raise_bad_index(self, status: Array, plan: Plan) -> None:
         # Statuses are numbered from the last kernel back, and the first failure may have caused the others.

@@ -34,15 +34,19 @@ class Planner:
         self._lifetimes = [self._lifetimes_in(stage) for stage in range(len(program.stages))]
         stages_using = Counter(buffer for lifetimes in self._lifetimes for buffer in lifetimes)
         stages_using.update(buffer for stage in program.stages for _, buffer in stage.reads)
-        carried = [buffer for buffer in program.having(Role.TEMPORARY) if stages_using[buffer] > 1]
-        own = [*program.having(Role.INPUT), *program.having(Role.OUTPUT), *carried]
+        host_steps = [stage.host_step for stage in program.stages if stage.host_step]
+        stages_using.update(buffer for step in host_steps for buffer in step.operands)
+        hosted = [step.result for step in host_steps]
+        carried = [n for n in program.having(Role.TEMPORARY) if stages_using[n] > 1 and n not in hosted]
+        allocated = [*program.having(Role.OUTPUT), *carried]
+        own = [*program.having(Role.INPUT), *allocated, *hosted]
         self.slots = {buffer: slot for slot, buffer in enumerate(own, start=STATUS + 1)}
         self._places = {buffer: Place(slot) for buffer, slot in self.slots.items()}
         self._places |= {buffer: Place(STATUS, 8 * n) for n, buffer in enumerate(program.having(Role.STATUS))}
         for buffer, address in zip(program.having(Role.WEIGHT), weights, strict=True):
             self._places[buffer] = Place(ABSOLUTE, address)
         self._born: list[list[int]] = [[] for _ in program.stages]
-        for buffer in own[len(program.having(Role.INPUT)) :]:
+        for buffer in allocated:
             first = next((n for n, lifetimes in enumerate(self._lifetimes) if buffer in lifetimes), -1)
             self._born[first].append(buffer)
 

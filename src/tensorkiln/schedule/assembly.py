@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
@@ -9,9 +11,9 @@ from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.types import Shape
 from tensorkiln.program.kernel import Kernel
-from tensorkiln.program.program import Buffer, Launch, Program, Role, Stage
+from tensorkiln.program.program import Buffer, HostStep, Launch, Program, Role, Stage
 from tensorkiln.program.target import Target
-from tensorkiln.schedule.fusion import Fusion
+from tensorkiln.schedule.fusion import Fusion, StageEnd
 from tensorkiln.schedule.loops import make_canonical, tidy_loops
 from tensorkiln.schedule.lowering import Draft, lower
 from tensorkiln.symbolic import Size, product
@@ -91,14 +93,22 @@ def assemble(fusion: Fusion, target: Target) -> tuple[Program, Graph]:
 
     stages: list[Stage] = []
     start, unread, waiting = 0, set(fusion.graph._sizes), list(fusion.graph._checks)
-    ends = [(end, ((symbol, memory.destination(source)),)) for end, symbol, source in fusion.stage_ends]
-    for end, reads in [*ends, (len(drafts), ())]:
+    for end in [*fusion.stage_ends, None]:
+        stop = len(drafts) if end is None else end.groups
         checks = tuple(check for check in waiting if check.condition.symbols.isdisjoint(unread))
         waiting = [check for check in waiting if not check.condition.symbols.isdisjoint(unread)]
-        stages.append(
-            Stage(checks, tuple(launch(draft) for each in drafts[start:end] for draft in each), reads)
-        )
-        start, unread = end, unread.difference(symbol for symbol, _ in reads)
+        stage = Stage(checks, tuple(launch(draft) for each in drafts[start:stop] for draft in each))
+        stages.append(stage if end is None else _with_ending(stage, end, memory))
+        start, unread = stop, unread.difference(symbol for symbol, _ in stages[-1].reads)
     updated = tuple(memory.numbers[node] for node in fusion.updates)
     program = Program(tuple(memory.buffers), tuple(kernels), tuple(stages), updated)
     return program, Graph([], {str(number): node for number, node in enumerate(memory.weights)}, _sizes={})
+
+
+def _with_ending(stage: Stage, end: StageEnd, memory: _Memory) -> Stage:
+    operands = tuple(map(memory.destination, end.operands))
+    if not isinstance(node := end.result, Node):
+        return replace(stage, reads=((node, operands[0]),))
+    place = f"a {node.op.name} of {node.args[0].type}" + (f"\nin {node.origin}" if node.origin else "")
+    step = HostStep(node.op.name, tuple(node.attrs.items()), operands, memory.destination(node), place)
+    return replace(stage, host_step=step)

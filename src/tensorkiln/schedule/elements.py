@@ -97,6 +97,8 @@ class Elements:
     def _apply(self, node: Node, args: list[Scalar]) -> Scalar:
         if node.op is ops.astype:
             return widen(convert(args[0], node.dtype))
+        if node.op is ops.bitcast:
+            return widen(convert(args[0], node.args[0].dtype).bitcast(node.dtype))
         if (folded := _index_arithmetic(node.op.name, args)) is not None:
             return self._index(folded)
         return self.body.emit(node.op.name, dtypes.computed_as(node.dtype), *args)

@@ -1,8 +1,9 @@
 """Deciding which nodes share a kernel.
 
-One walk over the graph puts each node in one of three states:
+One walk over the graph puts each node in one of four states:
 
     static    it depends only on constants, and is worked out once, when the engine is made
+    hosted    the runtime works it out with NumPy, after the stage that stores its operands
     member    it belongs to a group, whose kernel computes each of its elements once
     floating  it has no kernel: each reader computes the elements that it needs
 
@@ -30,6 +31,7 @@ from tensorkiln.symbolic import Symbol, flatten, product, stride_along
 _ONE_INSTRUCTION = {
     *("add", "subtract", "multiply", "negative", "abs", "maximum", "minimum", "where", "astype"),
     *("equal", "not_equal", "less", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    *("bitcast", "bitwise_left_shift", "bitwise_right_shift"),
 }
 _COSTLY = 8  # the work of any other operator, in instructions
 _WORTH_REPEATING = 2
@@ -47,13 +49,21 @@ class _Inlined(NamedTuple):
     scores: Node | None = None  # the attention product that it modifies
 
 
+class StageEnd(NamedTuple):
+    """Python steps in, to read a size or to work out a hosted node."""
+
+    groups: int  # how many come before
+    result: Symbol | Node
+    operands: tuple[Node, ...]  # in memory
+
+
 class Fusion:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.groups: list[Group] = []
         self.home: dict[Node, Group] = {}
         self.static: set[Node] = set()
-        self.stage_ends: list[tuple[int, Symbol, Node]] = []  # how many groups come before each size is read
+        self.stage_ends: list[StageEnd] = []
         self._inlined: dict[Node, _Inlined] = {}
         self._reread = _read_repeatedly(graph)
         self._first_open = 0
@@ -63,9 +73,7 @@ class Fusion:
             self._place(node)
             while waiting and waiting[-1][1] in self._inlined:
                 symbol, source = waiting.pop()
-                stored = self._store_apart(source, set())
-                self._first_open = len(self.groups)
-                self.stage_ends.append((len(self.groups), symbol, stored))
+                self._end_stage(symbol, [self._store_apart(source, set())])
         taken: set[Node] = set()
         self.outputs = {name: self._store_apart(node, taken) for name, node in graph.outputs.items()}
         # Inputs are overwritten last, when nothing reads them any more.
@@ -74,6 +82,11 @@ class Fusion:
 
     def _place(self, node: Node) -> None:
         if node.op is parameter or self._is_static(node):
+            self._inlined[node] = _Inlined()
+            return
+        if Trait.HOST in node.op.traits:
+            operands = [arg if self._is_given(arg) else self._store_apart(arg, set()) for arg in node.args]
+            self._end_stage(node, operands)
             self._inlined[node] = _Inlined()
             return
         if ANCHORS.get(node.op) is Kind.CONTRACTION:
@@ -99,6 +112,14 @@ class Fusion:
             group = self._start(node)
             if Trait.VIEW in node.op.traits:
                 group.stored[node] = None
+
+    def _end_stage(self, result: Symbol | Node, operands: list[Node]) -> None:
+        self._first_open = len(self.groups)
+        self.stage_ends.append(StageEnd(len(self.groups), result, tuple(operands)))
+
+    def _is_given(self, node: Node) -> bool:
+        """Whether the runtime supplies `node` as a tensor of its own, which no kernel writes."""
+        return node.op is parameter or (Trait.HOST in node.op.traits and node not in self.static)
 
     def _is_static(self, node: Node) -> bool:
         if not self.static.issuperset(node.args) or any(True for _ in symbols_in(tuple(node.attrs.values()))):
@@ -135,7 +156,7 @@ class Fusion:
 
     def _store(self, node: Node) -> None:
         """See to it that `node` is in memory, dense and row-major."""
-        if node.op is parameter or node in self.static:
+        if self._is_given(node) or node in self.static:
             return
         group = self.home.get(node)
         if group is None or not group.is_contiguous(group.positions[node]):
@@ -145,7 +166,7 @@ class Fusion:
 
     def _store_apart(self, node: Node, taken: set[Node]) -> Node:
         """`node`, or a copy of it, in a buffer that a kernel writes and that is none of those `taken`."""
-        if node.op is parameter or node in self.static or node in taken:
+        if self._is_given(node) or node in self.static or node in taken:
             return self._copy(node)
         taken.add(node)
         self._store(node)
@@ -174,7 +195,7 @@ class Fusion:
 
     def is_in_memory(self, node: Node) -> bool:
         """Whether a later kernel loads `node`, rather than working it out from its operands."""
-        if node.op is parameter or node in self.static:
+        if self._is_given(node) or node in self.static:
             return True
         return node in self.home and (Trait.VIEW not in node.op.traits or node in self.home[node].stored)
 

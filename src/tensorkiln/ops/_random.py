@@ -1,0 +1,126 @@
+"""Random tensors. Each element is a hash of the seed and its own position, so it is made where it is used.
+
+The hash is Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3").
+"""
+
+from __future__ import annotations
+
+import math
+
+from numpy.typing import DTypeLike
+
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType, uint32, uint64
+from tensorkiln.base.errors import InvalidValueError, ShapeError
+from tensorkiln.ir.leaves import ShapeLike, as_shape
+from tensorkiln.ir.node import Value
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ops._axes import reshaped, stretched
+from tensorkiln.ops._composite import composite
+from tensorkiln.ops._inlined import inlined
+from tensorkiln.ops._operands import Operand, as_value, cast
+from tensorkiln.ops._rules import broadcasting, check_dtype
+from tensorkiln.ops._scalar import cos, log, sqrt, where
+from tensorkiln.ops._views import iota
+from tensorkiln.symbolic import product
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
+_SECOND_STREAM = 2**63  # a counter that no position reaches
+
+
+@composite(infer=broadcasting(frozenset({uint64})), traits=Trait.ELEMENTWISE)
+def threefry(counter: Value, key: Value, /) -> Value:
+    """64 random bits for each counter. The low half of a number is the cipher's first word."""
+    keys = [cast(key, uint32), cast(key >> 32, uint32)]
+    keys.append(keys[0] ^ keys[1] ^ _KEY_PARITY)
+    a, b = cast(counter, uint32) + keys[0], cast(counter >> 32, uint32) + keys[1]
+    for injection in range(1, 6):
+        for distance in _ROTATIONS[(injection - 1) % 2]:
+            a = a + b
+            b = ((b << distance) | (b >> (32 - distance))) ^ a
+        a, b = a + keys[injection % 3], b + (keys[(injection + 1) % 3] + injection)
+    return cast(a, uint64) | (cast(b, uint64) << 32)
+
+
+def _as_word(x: Operand, role: str) -> Value:
+    """An integer modulo 2**64."""
+    x = cast(x % 2**64, uint64) if isinstance(x, int) else as_value(x)
+    check_dtype(x.dtype, dtypes.INTEGERS, f"{role}, {x.type},")
+    return cast(x, uint64)
+
+
+def _random_bits(shape: ShapeLike, seed: Operand, first: int = 0) -> Value:
+    sizes, key = as_shape(shape), _as_word(seed, "the seed")
+    if key.ndim:
+        raise ShapeError(f"the seed must be a scalar: {key.type}")
+    counters = cast(reshaped(iota(product(sizes)), sizes), uint64)
+    return threefry(counters + first if first else counters, key)
+
+
+def _fraction(bits: Value, dtype: DType) -> Value:
+    """A number in [0, 1), from as many of the highest bits as `dtype` holds exactly."""
+    digits = 53 if dtype == dtypes.float64 else 24
+    highest = bits >> (8 * bits.dtype.itemsize - digits)
+    return cast(cast(highest, dtypes.signed_like(dtype)), dtype) * 2.0**-digits
+
+
+def _float_dtypes(dtype: DTypeLike | None) -> tuple[DType, DType]:
+    """The result's dtype, and the one to compute in."""
+    result = dtypes.float32 if dtype is None else dtypes.as_dtype(dtype)
+    check_dtype(result, dtypes.FLOATS, "the dtype")
+    return result, dtypes.computed_as(result)
+
+
+@inlined
+def random_uniform(
+    shape: ShapeLike,
+    low: Operand = 0.0,
+    high: Operand = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    seed: Operand = 0,
+) -> Value:
+    """Floats spread evenly over [low, high). `seed` is an integer or a scalar tensor, and decides them."""
+    if isinstance(low, int | float) and isinstance(high, int | float) and not low <= high:
+        raise InvalidValueError(f"low, {low}, can't be above high, {high}")
+    result, wide = _float_dtypes(dtype)
+    low, high = cast(low, wide), cast(high, wide)
+    values = cast(_fraction(_random_bits(shape, seed), wide) * (high - low) + low, result)
+    # Rounding may have reached the end that is left out.
+    return stretched(where(values >= cast(high, result), cast(low, result), values), as_shape(shape))
+
+
+@inlined
+def random_normal(
+    shape: ShapeLike,
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    seed: Operand = 0,
+) -> Value:
+    """Normally distributed floats. `seed` is an integer or a scalar tensor, and decides them."""
+    if isinstance(std, int | float) and not std >= 0:
+        raise InvalidValueError(f"std can't be {std}")
+    result, wide = _float_dtypes(dtype)
+    bits = _random_bits(shape, seed)
+    more = _random_bits(shape, seed, _SECOND_STREAM) if wide == dtypes.float64 else cast(bits, uint32)
+    # The Box-Muller transform.
+    normal = sqrt(-2 * log(1 - _fraction(bits, wide))) * cos(2 * math.pi * _fraction(more, wide))
+    return stretched(cast(normal * cast(std, wide) + cast(mean, wide), result), as_shape(shape))
+
+
+@inlined
+def randint(
+    low: Operand, high: Operand, shape: ShapeLike, *, dtype: DTypeLike | None = None, seed: Operand = 0
+) -> Value:
+    """Integers spread evenly over [low, high). `seed` is an integer or a scalar tensor, and decides them."""
+    result = dtypes.int64 if dtype is None else dtypes.as_dtype(dtype)
+    check_dtype(result, dtypes.INTEGERS, "the dtype")
+    least, most = (dtypes.reduction_identity(kind, result) for kind in ("max", "min"))
+    if isinstance(low, int) and isinstance(high, int) and not least <= low < high <= most + 1:
+        raise InvalidValueError(f"[{low}, {high}) must be a range of {result} that is not empty")
+    start, bits = _as_word(low, "low"), _random_bits(shape, seed)
+    count = _as_word(high, "high") - start  # 2**64 wraps around to 0
+    return stretched(cast(where(count > 0, bits % count, bits) + start, result), as_shape(shape))
