@@ -4,6 +4,7 @@ from tensorkiln import ir, ops
 from tensorkiln.base.errors import Error, InternalError
 from tensorkiln.driver.api import compile, load
 from tensorkiln.driver.engine import Engine
+from tensorkiln.driver.gradients import grad, vjp
 from tensorkiln.driver.jit import jit
 from tensorkiln.driver.release import VERSION as _VERSION
 from tensorkiln.ir import Graph, Value
@@ -18,9 +19,11 @@ __all__ = [
     "InternalError",
     "Value",
     "compile",
+    "grad",
     "input",
     "ir",
     "jit",
     "load",
     "ops",
+    "vjp",
 ]

@@ -23,8 +23,8 @@ from tensorkiln.ops._scalar import abs, erf, exp, expm1, log, log1p, maximum, mi
 
 P = ParamSpec("P")
 
-_SELU_ALPHA = 1.6732632423543772
-_SELU_SCALE = 1.0507009873554805
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
 
 
 def _activation(
@@ -85,7 +85,7 @@ def elu(x: Value, /, alpha: float = 1.0) -> Value:
 
 @_activation()
 def selu(x: Value, /) -> Value:
-    return where(x > 0, x * _SELU_SCALE, expm1(x) * (_SELU_ALPHA * _SELU_SCALE))
+    return where(x > 0, x * SELU_SCALE, expm1(x) * (SELU_ALPHA * SELU_SCALE))
 
 
 @_activation(check=_check_nonzero)

@@ -1,0 +1,15 @@
+"""Private. Reverse-mode differentiation. The gradient of a graph is more nodes of the same graph.
+
+reverse      the walk from outputs to inputs
+registry     what a rule is, and the table of them
+elementwise  rules for scalar functions and activations
+moves        ... for index maps, gather and scatter
+folds        ... for reductions, scans and softmax
+products     ... for matmul, convolution and triangular matrices
+pooling      ... for window reductions
+"""
+
+from tensorkiln.autodiff import elementwise, folds, moves, pooling, products  # noqa: F401 (they add rules)
+from tensorkiln.autodiff.reverse import pull_back
+
+__all__ = ["pull_back"]

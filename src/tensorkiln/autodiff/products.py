@@ -1,0 +1,90 @@
+"""Gradients of matrix products, convolutions and triangular matrices. Each is more of the same."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.autodiff.pooling import Windows
+from tensorkiln.autodiff.registry import gradient_of
+from tensorkiln.ir import Node
+from tensorkiln.ops._axes import reshaped
+from tensorkiln.ops._geometry import spans_of
+from tensorkiln.ops._operands import cast, widened
+from tensorkiln.ops._slices import Span, sliced
+from tensorkiln.symbolic import maximum, product
+
+
+@gradient_of(ops.matmul)
+def _matmul(node: Node, g: Node, place: int) -> Node:
+    (a, b), g = node.args, cast(g, node.dtype)
+    if b.ndim == 1:
+        b, g = ops.expand_dims(b, -1), ops.expand_dims(g, -1)
+    if a.ndim == 1:
+        a, g = ops.expand_dims(a, 0), ops.expand_dims(g, -2)
+    if place == 0:
+        return g @ b.mT
+    if b.ndim == 2:  # one product over all the batches' rows, in place of one each and their sum
+        a, g = (reshaped(x, (product(x.shape[:-1]), x.shape[-1])) for x in (a, g))
+    return a.mT @ g if node.args[1].ndim > 1 else ops.squeeze(a.mT @ g, -1)
+
+
+@gradient_of(ops.conv_channels_last)
+def _conv(node: Node, g: Node, place: int) -> Node:
+    (x, weight), g = node.args, cast(g, node.dtype)
+    strides, dilations, padding, groups = (
+        node.attrs[k] for k in ("strides", "dilations", "padding", "groups")
+    )
+    spans = spans_of(weight.shape[:-2], dilations)
+    # How much of each padded axis lies past the last window.
+    unused = [
+        before + size + after - (count - 1) * stride - span
+        for size, (before, after), count, stride, span in zip(
+            x.shape[1:-1], padding, g.shape[1:-1], strides, spans, strict=True
+        )
+    ]
+    if place == 0:
+        g, weight = ops.moveaxis(g, -1, 1), ops.moveaxis(weight, (-1, -2), (0, 1))
+        return ops.moveaxis(
+            ops.conv_transpose(g, weight, None, strides, padding, unused, groups, dilations), 1, -1
+        )
+    if weight.shape[-2] == 1 and groups > 1:
+        return _depthwise_weight(node, g)
+    # Slide the cotangent over the input, as a filter. Batch and channels trade places, as do the
+    # strides and the dilations.
+    by_group = reshaped(x, (*x.shape[:-1], groups, weight.shape[-2]))
+    swapped = ops.flatten(ops.moveaxis(by_group, (0, -1), (-1, 0)), -2)
+    needed = [
+        (before, maximum(after - rest, 0)) for (before, after), rest in zip(padding, unused, strict=True)
+    ]
+    taps = ops.conv_channels_last(swapped, ops.moveaxis(g, 0, -2), dilations, needed, strides, groups)
+    return sliced(
+        ops.moveaxis(taps, 0, -2), {axis: Span(0, size) for axis, size in enumerate(weight.shape[:-2])}
+    )
+
+
+def _depthwise_weight(node: Node, g: Node) -> Node:
+    """A tile of a product would hold a single column, so sum along the channels' own lanes."""
+    (x, weight), groups, count = node.args, node.attrs["groups"], node.ndim - 2
+    geometry = (node.attrs[name] for name in ("strides", "dilations", "padding"))
+    windows = Windows(1, x.shape[1:-1], node.shape[1:-1], weight.shape[:-2], *geometry)
+    patches = ops.expand_dims(windows.contents(widened(x), fill=0), -1)
+    g = windows.per_window(reshaped(widened(g), (*g.shape[:-1], groups, weight.shape[-1] // groups)))
+    return reshaped(ops.reduce(patches * g, "sum", (0, *range(1, 2 * count, 2))), weight.shape)
+
+
+@gradient_of(ops.cholesky)
+def _cholesky(node: Node, g: Node, place: int) -> Node:
+    lower, g = (node.mT, g.mT) if node.attrs["upper"] else (node, g)
+    inner = lower.mT @ g
+    symmetric = (ops.tril(inner) + ops.tril(inner, k=-1).mT) * 0.5
+    half_solved = ops.solve_triangular(lower.mT, symmetric, upper=True)
+    return ops.solve_triangular(lower, half_solved, upper=False, left=False)
+
+
+@gradient_of(ops.solve_triangular)
+def _solve_triangular(node: Node, g: Node, place: int) -> Node:
+    upper, left, skipped = node.attrs["upper"], node.attrs["left"], int(node.attrs["unitriangular"])
+    for_b = ops.solve_triangular(node.args[0].mT, g, upper=not upper, left=left, unitriangular=bool(skipped))
+    if place == 1:
+        return for_b
+    for_a = -(for_b @ node.mT if left else node.mT @ for_b)
+    return ops.triu(for_a, k=skipped) if upper else ops.tril(for_a, k=-skipped)
