@@ -9,6 +9,15 @@ def pytest_addoption(parser):
     parser.addoption("--target", default="cpu", help="the target that the shared suites compile for")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and runs only with --target cuda")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and item.config.getoption("--target") != "cuda":
+        pytest.skip("needs --target cuda")
+
+
 @pytest.fixture(scope="session")
 def target(request):
     return request.config.getoption("--target")

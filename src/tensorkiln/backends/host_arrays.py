@@ -9,6 +9,18 @@ import numpy as np
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 
+_DLPACK_CUDA = 2
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def is_on_gpu(value: Any) -> bool:
+    if hasattr(value, "is_cuda"):  # PyTorch answers this far sooner
+        return bool(value.is_cuda)
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
+
 
 def as_host_array(value: Any, writable: bool) -> Array:
     """`value` as a dense, aligned array in native byte order. One to be written must be that already."""

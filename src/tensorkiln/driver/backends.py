@@ -14,7 +14,11 @@ def backend_for(target: str | Target) -> Backend:
         from tensorkiln.backends.cpu import CpuBackend
 
         return CpuBackend(target)
-    raise InvalidValueError(f'target must be "cpu" or name a processor, as "cpu:avx2" does, not {name!r}')
+    if isinstance(name, str) and name.partition(":")[0] == "cuda":
+        from tensorkiln.backends.cuda import CudaBackend
+
+        return CudaBackend(target)
+    raise InvalidValueError(f'target must be "cpu", "cuda" or a name such as "cpu:avx2", not {name!r}')
 
 
 def can_run(target: str) -> bool:

@@ -12,8 +12,9 @@ from tensorkiln.backends.cpu.values import Reg
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.program import math
+from tensorkiln.program.evaluation import inline
 from tensorkiln.program.kernel import COMBINING
-from tensorkiln.program.scalar import Body, Instruction, Scalar
+from tensorkiln.program.scalar import Instruction, Scalar
 from tensorkiln.program.target import Target
 
 _OPERATORS: dict[str, Callable[..., Reg]] = {
@@ -76,14 +77,7 @@ class Arithmetic:
         return self.apply(COMBINING[kind], a, b)
 
     def _inline(self, definition: Callable[..., Scalar], *args: Reg) -> Reg:
-        body = Body()
-        result = definition(
-            *(body.emit("argument", arg.dtype, attr=number) for number, arg in enumerate(args))
-        )
-        values = list(args)
-        for each in body.instructions[len(args) :]:
-            values.append(self.basic(each, [values[arg] for arg in each.args]))
-        return values[result.position]
+        return inline(definition, args, self.basic)
 
 
 def across_lanes(value: Reg, combine: Callable[[Reg, Reg], Reg], lanes: int = 1) -> Reg:

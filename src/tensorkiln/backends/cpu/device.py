@@ -10,10 +10,10 @@ import numpy as np
 
 from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
 from tensorkiln.backends.cpu.llvm import Library
-from tensorkiln.backends.cpu.memory import OutputPool, address_of, pages
+from tensorkiln.backends.cpu.memory import OutputPool, pages
 from tensorkiln.backends.cpu.pool import Pool, available_cores
 from tensorkiln.backends.cpu.pool_code import MOST_ARGUMENTS
-from tensorkiln.backends.host_arrays import as_host_array
+from tensorkiln.backends.host_arrays import address_of, as_host_array
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.program.kernel import Kernel

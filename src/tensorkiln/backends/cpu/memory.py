@@ -9,14 +9,11 @@ from collections import deque
 
 import numpy as np
 
+from tensorkiln.backends.host_arrays import address_of
 from tensorkiln.base.dtypes import Array, DType, uint8
 
 _HUGE_PAGE = 2 << 20
 _WORTH_RECYCLING = 1 << 16  # bytes
-
-
-def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def pages(nbytes: int) -> Array:

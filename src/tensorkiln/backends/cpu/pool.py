@@ -11,8 +11,9 @@ from pathlib import Path
 
 from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
 from tensorkiln.backends.cpu.llvm import Library
-from tensorkiln.backends.cpu.memory import address_of, pages
+from tensorkiln.backends.cpu.memory import pages
 from tensorkiln.backends.cpu.pool_code import RUN_STAGE, SLOT_WORDS, WORKER, Slot
+from tensorkiln.backends.host_arrays import address_of
 from tensorkiln.base.dtypes import int64
 
 _MOST_THREADS = 512

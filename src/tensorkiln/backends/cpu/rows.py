@@ -18,6 +18,7 @@ from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.traversal import Vectors, choose_vectors, each_point, each_run
 from tensorkiln.backends.cpu.values import Reg
 from tensorkiln.base import dtypes
+from tensorkiln.program.evaluation import RowPass, row_passes
 from tensorkiln.program.kernel import Kernel, extent, extents
 from tensorkiln.symbolic import product, stride_along
 
@@ -26,22 +27,19 @@ _WORTH_PARKING = 8  # instructions that would otherwise be repeated
 
 
 @dataclass
-class _Pass:
-    reductions: list[int] = field(default_factory=list)
-    stores: list[int] = field(default_factory=list)
-    # A costly value waits for a later pass in the place of an output that is yet to be written.
+class _Pass(RowPass):
+    """A costly value waits for a later pass in the place of an output that is yet to be written."""
+
     parks: dict[int, int] = field(default_factory=dict)
     fetches: dict[int, int] = field(default_factory=dict)
-
-    def roots(self, kernel: Kernel) -> list[int]:
-        return [*(arg for each in self.reductions for arg in kernel.body[each].args), *self.stores]
 
 
 def emit_rows(frame: Frame) -> None:
     loops, root = frame.kernel.loops, Scope(frame)
     outer = (*loops.outer, *loops.rows, *loops.columns)
     vectors = choose_vectors(frame, (*outer, *loops.depth))
-    passes, row_stores = _plan_passes(frame.kernel)
+    planned, row_stores = row_passes(frame.kernel)
+    passes = [_Pass(each.reductions, each.stores) for each in planned]
     if vectors.axis in loops.depth:
         _plan_parking(frame.kernel, passes, vectors)
         for row in each_point(root, outer, vectors.lanes):
@@ -54,24 +52,6 @@ def emit_rows(frame: Frame) -> None:
             for rows in run.vectors(vectors.axis, start, stop, vectors.lanes, vectors.unroll):
                 _run_passes(rows, passes, taps)
                 rows.run(row_stores)
-
-
-def _plan_passes(kernel: Kernel) -> tuple[list[_Pass], list[int]]:
-    """The passes over the row, and the stores that happen once a row."""
-    passes: list[_Pass] = []
-    row_stores: list[int] = []
-    waits: list[int] = []  # for each instruction, how many passes must end before it can run
-    live = set(kernel.cone(kernel.find("store")))
-    for position, each in enumerate(kernel.body):
-        number = max((waits[arg] for arg in kernel.inputs[position]), default=0)
-        reduces = each.op in ("reduce", "dot") and position in live
-        waits.append(number + reduces)
-        if each.op == "store" and kernel.varies[position].isdisjoint(kernel.loops.depth):
-            row_stores.append(position)
-        elif each.op == "store" or reduces:
-            passes += [_Pass() for _ in range(number + 1 - len(passes))]
-            (passes[number].reductions if reduces else passes[number].stores).append(position)
-    return passes, row_stores
 
 
 def _plan_parking(kernel: Kernel, passes: list[_Pass], vectors: Vectors) -> None:

@@ -7,15 +7,15 @@ algebra tells whether an access is consecutive, reversed, uniform or scattered.
 
 from __future__ import annotations
 
-import copy
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tensorkiln.backends.cpu.arithmetic import across_lanes
 from tensorkiln.backends.cpu.frame import Frame
 from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base import dtypes
+from tensorkiln.program.evaluation import Evaluation
 from tensorkiln.program.kernel import extent, extents
 from tensorkiln.program.scalar import Instruction
 from tensorkiln.symbolic import (
@@ -28,11 +28,7 @@ from tensorkiln.symbolic import (
     stride_along,
     substitute,
     symbols_of,
-    unflatten,
 )
-from tensorkiln.symbolic.indexing import rejoin
-
-SPANNING = frozenset({"reduce", "dot", "attend", "scan", "sort"})
 
 
 class Lanes(NamedTuple):
@@ -44,38 +40,13 @@ class Lanes(NamedTuple):
     mask: Reg | None  # the lanes that are inside the axis, at least one; None if all are
 
 
-class Scope:
+class Scope(Evaluation[Reg]):
     def __init__(self, frame: Frame) -> None:
-        self.frame, self.code, self.kernel = frame, frame.code, frame.kernel
+        super().__init__(frame.kernel)
+        self.frame, self.code = frame, frame.code
         self.lanes: Lanes | None = None
-        self._registers: dict[Symbol, Reg] = dict(frame.sizes)
-        self._formulas: dict[Symbol, Size] = {}  # axes that are parts of one flat counter
-        self._values: dict[int, Reg] = {}
+        self._registers |= frame.sizes
         self._integers = Arithmetic(self.code.constant, operator.floordiv, operator.mod, Reg.min, Reg.max)
-
-    def nested(self) -> Scope:
-        """A scope for a branch or a loop body: what is computed in it is forgotten outside."""
-        inner = copy.copy(self)
-        inner._registers, inner._formulas, inner._values = (
-            dict(self._registers),
-            dict(self._formulas),
-            dict(self._values),
-        )
-        return inner
-
-    def at(self, axes: Sequence[Symbol], position: Reg | int) -> Scope:
-        """With `axes` at the row-major `position` among them."""
-        inner = self.nested()
-        if isinstance(position, int):
-            inner._formulas |= zip(axes, unflatten(position, extents(axes)), strict=True)
-        elif len(axes) == 1:
-            inner._registers[axes[0]] = position
-        else:
-            # Addresses that walk the axes in order simplify back to the counter, with no division.
-            flat = Symbol(" ".join(map(str, axes)), product(extents(axes)))
-            inner._registers[flat] = position
-            inner._formulas |= zip(axes, unflatten(flat, extents(axes)), strict=True)
-        return inner
 
     def spread(self, axis: Symbol, start: Reg, count: int, stop: Reg | None = None) -> Scope:
         """With `count` positions of `axis` in the lanes, less those from `stop` on."""
@@ -106,9 +77,6 @@ class Scope:
             for position in self.code.range(start, stop, lanes):
                 yield self.spread(axis, position, lanes, stop if is_ragged else None)
 
-    def knows(self, axes: Iterable[Symbol]) -> bool:
-        return all(axis in self._registers or axis in self._formulas for axis in axes)
-
     # Sizes and addresses
 
     def size(self, size: Size) -> Reg:
@@ -116,11 +84,6 @@ class Scope:
 
     def count(self, axes: Iterable[Symbol]) -> Reg:
         return self.size(product(extents(axes)))
-
-    def _resolved(self, size: Size) -> Size:
-        return (
-            size if symbols_of(size).isdisjoint(self._formulas) else rejoin(substitute(size, self._formulas))
-        )
 
     def _along_lanes(self, size: Size) -> tuple[Reg, Size] | None:
         """The value of `size` in the first lane and its step from lane to lane, if the steps are even."""
@@ -150,40 +113,8 @@ class Scope:
 
     # Values
 
-    def provide(self, position: int, value: Reg) -> None:
-        self._values[position] = value
-
-    def value(self, position: int) -> Reg:
-        self.run([position])
-        return self._values[position]
-
-    def run(self, positions: Iterable[int]) -> None:
-        """Emit the instructions, and whatever they need that is not at hand."""
-        needed: set[int] = set()
-        stack = list(positions)
-        while stack:
-            if (position := stack.pop()) not in needed and position not in self._values:
-                needed.add(position)
-                inputs = self.kernel.inputs[position]
-                stack.extend(inputs[::2] if self.kernel.body[position].op == "rarely" else inputs)
-        for position in sorted(needed):
-            if position not in self._values:
-                self._values[position] = self._emit(self.kernel.body[position])
-
-    def hoist(self, positions: Iterable[int]) -> None:
-        """Emit now the part of their work that is the same throughout the loops still to come."""
-        ready = set(self._values)
-        for position in self.kernel.cone(positions, known=self._values):
-            is_plain = self.kernel.body[position].op not in {"store", "rarely", *SPANNING}
-            if (
-                is_plain
-                and self.knows(self.kernel.varies[position])
-                and ready.issuperset(self.kernel.inputs[position])
-            ):
-                ready.add(position)
-        self.run(ready)
-
-    def _emit(self, each: Instruction) -> Reg:
+    def _emit(self, position: int) -> Reg:
+        each = self.kernel.body[position]
         if each.op == "rarely":
             return self._rarely(*each.args)
         args = [self._values[arg] for arg in each.args]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorkiln.backends.cpu.frame import Frame, share
 from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.values import Reg
+from tensorkiln.program.evaluation import usual_cone
 from tensorkiln.program.kernel import Axes, Kernel, extent, extents
 from tensorkiln.symbolic import Symbol, product, provably, stride_along
 
@@ -23,11 +24,7 @@ class Vectors(NamedTuple):
 
 def instruction_count(kernel: Kernel) -> int:
     """On the usual path: constants are free, and what is rare doesn't count."""
-    usual = set(kernel.find("store"))
-    for position in reversed(range(len(kernel.body))):
-        if position in usual:
-            inputs = kernel.inputs[position]
-            usual.update(inputs[::2] if kernel.body[position].op == "rarely" else inputs)
+    usual = usual_cone(kernel, kernel.find("store"))
     return sum(kernel.body[position].op not in ("constant", "bitcast") for position in usual)
 
 

@@ -1,0 +1,55 @@
+"""The GPU back end: Triton source, compiled ahead of time to cubins and launched through the driver."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from tensorkiln.backends.cuda.compiler import build_binary, require_triton
+from tensorkiln.backends.cuda.device import CudaDevice
+from tensorkiln.backends.cuda.gpu import the_gpu
+from tensorkiln.backends.cuda.launches import Launcher, variants_of
+from tensorkiln.backends.cuda.targets import INTERPRETER, card_of, named_target
+from tensorkiln.base.errors import UnsupportedError
+from tensorkiln.program.kernel import Kernel
+from tensorkiln.program.protocols import Device
+from tensorkiln.program.target import Target
+
+
+class CudaBackend:
+    parallel_builds = min(os.cpu_count() or 1, 16)  # Triton's passes and ptxas run without the GIL
+
+    def __init__(self, target: str | Target) -> None:
+        if isinstance(target, str):
+            target = named_target(f"cuda:sm_{the_gpu().capability}" if target == "cuda" else target)
+        self.target, self._card = target, card_of(target)
+
+    def units(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], bytes]]:
+        require_triton()
+        variants = {
+            name: each for kernel in kernels for name, each in variants_of(kernel, self._card).items()
+        }
+        if self.target.name == INTERPRETER:
+            return {name: variant.source.encode for name, variant in variants.items()}
+        return {
+            name: functools.partial(build_binary, variant, self._card) for name, variant in variants.items()
+        }
+
+    def obstacle(self) -> str | None:
+        try:
+            if self.target.name == INTERPRETER:
+                require_triton()
+            elif the_gpu().capability != self._card.capability:
+                return f"this GPU is sm_{the_gpu().capability}"
+        except UnsupportedError as error:
+            return str(error)
+        return None
+
+    def open(self, kernels: Sequence[Kernel], code: Mapping[str, bytes], threads: int | None) -> Device:
+        launcher = Launcher(kernels, self._card)
+        if self.target.name == INTERPRETER:
+            from tensorkiln.backends.cuda.interpreter import InterpreterDevice
+
+            return InterpreterDevice(launcher, code)
+        return CudaDevice(the_gpu(), launcher, code)

@@ -1,0 +1,94 @@
+"""Scalar operations on blocks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorkiln.backends.cuda.source import Block, Source, common_shape
+from tensorkiln.base import dtypes
+from tensorkiln.program import math
+from tensorkiln.program.evaluation import inline
+from tensorkiln.program.kernel import COMBINING
+from tensorkiln.program.scalar import COMPARISONS, Instruction
+
+_INFIX = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "quotient": "//",
+    "rest": "%",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+}
+_FUNCTIONS = {
+    "fma": "fma",
+    "fmod": "fmod",
+    "sqrt": "tl.sqrt",
+    "abs": "tl.abs",
+    "floor": "tl.floor",
+    "ceil": "tl.ceil",
+}
+_ROUNDED_IN_FLOAT32 = {"divide": "tl.div_rn", "sqrt": "tl.sqrt_rn"}  # the usual forms are approximate
+
+
+def basic(source: Source, instruction: Instruction, args: Sequence[Block], exact: bool = True) -> Block:
+    op, dtype = instruction.op, instruction.dtype
+    if op == "constant":
+        return source.constant(instruction.literal, dtype)
+    x = args[0]
+    if op in ("where", "rarely"):
+        return x.where(*args[1:])
+    if op in ("convert", "bitcast"):
+        return x.to(dtype) if op == "convert" else x.bitcast(dtype)
+    if op == "negative":  # Triton's own is 0 - x, which loses a zero's sign
+        return x * -1.0 if dtype in dtypes.FLOATS else x.like(0) - x
+    if op in COMPARISONS and x.dtype == dtypes.bool_:
+        return x.to(dtypes.uint8).infix(_INFIX[op], args[1].to(dtypes.uint8), dtype)
+    is_rounded = exact and dtype == dtypes.float32 and op in _ROUNDED_IN_FLOAT32
+    if op in _INFIX and not is_rounded:
+        return x.infix(_INFIX[op], args[1], dtype)
+    if dtype not in dtypes.FLOATS:  # an integer is already rounded
+        return x
+    if op in ("trunc", "round"):
+        return (x < 0).where(x.call("tl.ceil"), x.call("tl.floor")) if op == "trunc" else _round_to_even(x)
+    first, *rest = (arg.broadcast(common_shape(*args)) for arg in args)
+    return first.call(_ROUNDED_IN_FLOAT32[op] if is_rounded else _FUNCTIONS[op], *rest)
+
+
+def _round_to_even(x: Block) -> Block:
+    """Adding a number so large that no fraction survives makes the hardware do the rounding."""
+    whole, size = 2.0 ** np.finfo(x.dtype).nmant, x.call("tl.abs")
+    return apply("copysign", (size < whole).where(size + whole - whole, size), x)
+
+
+def apply(op: str, *args: Block) -> Block:
+    """Any elementwise operation whose result has its operands' dtype."""
+    return inline(
+        functools.partial(math.define, op, args[0].dtype), args, functools.partial(basic, args[0].source)
+    )
+
+
+def combine(kind: str, a: Block, b: Block) -> Block:
+    return apply(COMBINING[kind], a, b)
+
+
+def multiply_add(a: Block, b: Block, sums: Block) -> Block:
+    """`sums + a @ b`. float32 means IEEE arithmetic, not TF32."""
+    if sums.dtype == dtypes.float32:
+        precision = ', input_precision="ieee"' * (a.dtype == dtypes.float32)
+        return a.source.let(f"dot({a}, {b}, {sums}{precision})", sums.dtype, sums.shape)
+    # Triton has no product for the other dtypes, so spell one out.
+    wide = dtypes.int32 if a.dtype.itemsize < 4 else a.dtype
+    terms = f"{a.to(wide)}[:, :, None] * {b.to(wide)}[None, :, :]"
+    return sums + a.source.let(f"reduce({terms}, 1, combine_sum)", wide, sums.shape).to(sums.dtype)

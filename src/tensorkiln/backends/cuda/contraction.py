@@ -1,0 +1,199 @@
+"""The emitter for matrix products and convolutions, on tensor cores where the dtype has them.
+
+A convolution is an implicit GEMM: each step of the pipelined loop takes one tap's run of channels.
+When there are too few tiles to fill the card the depth is split among several programs. Each leaves
+its partial sums in scratch memory, and the last to arrive adds them up in a fixed order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tensorkiln.backends.cuda.arithmetic import multiply_add
+from tensorkiln.backends.cuda.frame import SCRATCH_BYTES, VECTOR, Frame, Variant, alignments, block_for
+from tensorkiln.backends.cuda.rows import contiguous_axes, emit_rows
+from tensorkiln.backends.cuda.scope import Scope
+from tensorkiln.backends.cuda.source import Block
+from tensorkiln.backends.cuda.targets import Card
+from tensorkiln.base import dtypes
+from tensorkiln.program.kernel import Axes, Kernel, extent, extents
+from tensorkiln.symbolic import (
+    Condition,
+    Size,
+    at_least,
+    ceil_div,
+    maximum,
+    minimum,
+    product,
+    provably,
+    substitute,
+    symbols_of,
+)
+
+_BAND = 8  # rows of tiles that run together, so that their columns' weights stay in L2
+_COUNTERS = 1024  # scratch starts with one for each tile of a split product
+_FEWEST_SPLIT_STEPS = 4
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    splits: bool = False
+
+
+# Largest first. The last but one serves whatever the others leave, and the last is for a few rows.
+_ON_TENSOR_CORES = (
+    Tiling(128, 256, 64, 8, 3),
+    Tiling(128, 128, 64, 8, 4),
+    Tiling(64, 64, 64, 4, 5, splits=True),
+    Tiling(16, 64, 128, 4, 4, splits=True),
+)
+_IN_FLOAT32 = (
+    Tiling(128, 128, 16, 8, 3),
+    Tiling(64, 64, 32, 4, 3, splits=True),
+    Tiling(16, 64, 32, 4, 3, splits=True),
+)
+_SPELLED_OUT = Tiling(16, 32, 8, 4, 1)
+
+
+def emit_contraction(kernel: Kernel, card: Card) -> Iterator[Variant]:
+    if kernel.is_depthwise:
+        yield from emit_rows(kernel, card)
+        return
+    loops = kernel.loops
+    runs = [axis for axis in contiguous_axes(kernel, "load") if axis in (*loops.depth, *loops.columns)]
+    assumptions = list(alignments(*extents(runs)))
+    for whole_vectors in assumptions:
+        # Ragged operands can't be pipelined, so a large tile would be no faster for them.
+        is_fallback = whole_vectors != assumptions[0]
+        for tiling, condition in _tilings(kernel, card)[-1 if is_fallback else 0 :]:
+            frame = Frame(kernel, whole_vectors)
+            frame.require(condition)
+            yield _Contraction(frame, tiling, card).emit()
+
+
+def _tilings(kernel: Kernel, card: Card) -> list[tuple[Tiling, Condition]]:
+    """The tilings that some sizes would choose, each with the condition for it. The last always holds."""
+    loops, dtype, always = kernel.loops, kernel.body[kernel.find("dot")[0]].attr, at_least(0, 0)
+    if dtypes.computed_as(dtype) != dtypes.float32:
+        return [(_SPELLED_OUT, always)]
+    rows, columns = product(extents(loops.rows)), extent(loops.columns[0])
+    *large, usual, flat = (
+        _fitted(each, kernel, card) for each in (_ON_TENSOR_CORES if dtype in dtypes.HALVES else _IN_FLOAT32)
+    )
+    found: dict[Tiling, Condition] = {}
+    if provably(substitute(rows, dict.fromkeys(symbols_of(rows), 1)) <= flat.rows):
+        found[flat] = at_least(flat.rows, rows)
+    for each in large:
+        tiles = product(extents(loops.outer)) * (rows // each.rows) * ceil_div(columns, each.columns)
+        if not (condition := at_least(tiles, card.processors * 3 // 4)).is_impossible:
+            found.setdefault(each, condition)
+    choices = [*found.items(), (usual, always)]
+    return choices[: next(number for number, (_, condition) in enumerate(choices) if provably(condition)) + 1]
+
+
+def _taps_and_run(depth: Axes) -> tuple[Axes, Axes]:
+    """The depth axes that a step takes one position of, and those that it takes a block of."""
+    return (depth[:-1], depth[-1:]) if extent(depth[-1]) % VECTOR == 0 else ((), depth)
+
+
+def _fitted(tiling: Tiling, kernel: Kernel, card: Card) -> Tiling:
+    columns = block_for(extent(kernel.loops.columns[0]), tiling.columns, least=16)
+    depth = block_for(product(extents(_taps_and_run(kernel.loops.depth)[1])), tiling.depth, least=16)
+    stage_bytes = (tiling.rows + columns) * depth * kernel.body[kernel.find("dot")[0]].attr.itemsize
+    warps = min(tiling.warps, max(tiling.rows * columns // 2048, 4))
+    stages = min(tiling.stages, card.shared_bytes // stage_bytes)
+    return tiling._replace(columns=columns, depth=depth, warps=warps, stages=stages)
+
+
+class _Contraction:
+    def __init__(self, frame: Frame, tiling: Tiling, card: Card) -> None:
+        self.frame, self.source, self.tiling, self.loops = frame, frame.source, tiling, frame.kernel.loops
+        [self.dot] = frame.kernel.find("dot")
+        self.taps, self.run = _taps_and_run(self.loops.depth)
+        self.runs = ceil_div(product(extents(self.run)), tiling.depth)
+        self.steps = product(extents(self.taps)) * self.runs
+        self.down = ceil_div(product(extents(self.loops.rows)), tiling.rows)
+        self.across = ceil_div(extent(self.loops.columns[0]), tiling.columns)
+        self.tiles = product(extents(self.loops.outer)) * self.down * self.across
+        self.splits: Size = 1
+        if tiling.splits:
+            room = min((SCRATCH_BYTES // 4 - _COUNTERS) // (tiling.rows * tiling.columns), _COUNTERS)
+            programs = min(
+                card.processors * (1 if frame.kernel.body[self.dot].attr in dtypes.HALVES else 3), room
+            )
+            self.splits = maximum(
+                minimum(programs // maximum(self.tiles, 1), self.steps // _FEWEST_SPLIT_STEPS), 1
+            )
+        # An approximate quotient is far below the rounding of a half-precision result.
+        frame.is_exact = any(
+            frame.kernel.body[each].dtype not in dtypes.HALVES for each in frame.kernel.find("store")
+        )
+
+    def emit(self) -> Variant:
+        frame, kernel, program = self.frame, self.frame.kernel, self.source.program()
+        splits = frame.narrow(self.splits)
+        number, part = program // splits, program % splits
+        tile = self._tile(number)
+        steps = frame.narrow(self.steps)
+        span = (0, steps) if self.splits == 1 else (part * steps // splits, (part + 1) * steps // splits)
+        sums = self._multiply(tile, *span)
+        tile.provide(self.dot, sums)
+        if self.splits == 1:
+            tile.run(kernel.find("store"))
+        else:
+            with self.source.if_(self._gather_parts(sums, number, part)):
+                tile.run(kernel.find("store"))
+        return frame.finish(self.tiles * self.splits, self.tiling.warps, self.tiling.stages)
+
+    def _tile(self, number: Block) -> Scope:
+        down, across = (
+            self.frame.argument(maximum(each, 1)).to(dtypes.int32) for each in (self.down, self.across)
+        )
+        batch, within = number // (down * across), number % (down * across)
+        first_row, in_band = within // (across * _BAND) * _BAND, within % (across * _BAND)
+        height = (down - first_row).min(_BAND)
+        scope = Scope(self.frame).point(self.loops.outer, batch)
+        scope = scope.span(self.loops.rows, first_row + in_band % height, self.tiling.rows, 0)
+        return scope.span(self.loops.columns, in_band // height, self.tiling.columns, 1)
+
+    def _multiply(self, tile: Scope, start: Block | int, stop: Block | int) -> Block:
+        dot, tiling = self.frame.kernel.body[self.dot], self.tiling
+        sums = self.source.variable(self.source.constant(0, dot.dtype), (tiling.rows, tiling.columns))
+        runs = self.frame.narrow(maximum(self.runs, 1))
+        for step in self.source.range(start, stop):
+            at_tap, block = (tile.point(self.taps, step // runs), step % runs) if self.taps else (tile, step)
+            left = at_tap.span(self.run, block, tiling.depth, 1).padded(dot.args[0], self.run)
+            right = at_tap.span(self.run, block, tiling.depth, 0).padded(dot.args[1], self.run)
+            operands = (
+                left.broadcast((tiling.rows, tiling.depth)),
+                right.broadcast((tiling.depth, tiling.columns)),
+            )
+            sums.set(multiply_add(*operands, sums))
+        return sums
+
+    def _gather_parts(self, sums: Block, number: Block, part: Block) -> Block:
+        """Whether this program finishes its tile. If so, `sums` then holds the total."""
+        source, (rows, columns) = self.source, sums.shape
+        splits = self.frame.argument(self.splits).to(dtypes.int32)
+        is_last = source.variable(splits.equal(1))
+        with source.if_(splits > 1):
+            offsets = source.positions(rows, 0) * columns + source.positions(columns, 1)
+            parts = self.frame.scratch + (number * splits * (rows * columns) + _COUNTERS) + offsets
+            (parts + part * (rows * columns)).store(sums)
+            source.barrier()
+            counter = source.let(
+                f"{self.frame.scratch}.to(tl.pointer_type(tl.int32)) + {number}", dtypes.int32
+            )
+            is_last.set(source.let(f"tl.atomic_add({counter}, 1)", dtypes.int32).equal(splits - 1))
+            with source.if_(is_last):
+                counter.store(source.constant(0, dtypes.int32))
+                sums.set(source.constant(0, sums.dtype))
+                for each in source.range(0, splits):
+                    # From L2: this processor's L1 knows nothing of the others' stores.
+                    sums.set(sums + (parts + each * (rows * columns)).load(options=', cache_modifier=".cg"'))
+        return is_last

@@ -1,0 +1,191 @@
+"""Running kernels on a GPU. A stage is replayed as a CUDA graph once its addresses repeat."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkiln.backends.cuda import dlpack
+from tensorkiln.backends.cuda.arrays import DeviceArray
+from tensorkiln.backends.cuda.binary import TRITON_POINTERS, Binary
+from tensorkiln.backends.cuda.frame import SCRATCH_BYTES, VECTOR
+from tensorkiln.backends.cuda.gpu import DEFAULT_STREAM, Gpu
+from tensorkiln.backends.cuda.launches import Launch, Launcher
+from tensorkiln.backends.cuda.source import FUNCTION
+from tensorkiln.backends.host_arrays import address_of, as_host_array, is_on_gpu
+from tensorkiln.base.dtypes import Array, DType, uint8
+from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.program.protocols import ALIGNMENT, Call
+
+_KEPT_GRAPHS = 16  # for each stage and set of sizes
+_USUAL_SHARED_BYTES = 48 << 10  # a kernel must ask for more
+
+
+class _Function(NamedTuple):
+    handle: Any
+    threads: int
+    shared_bytes: int
+
+
+def _release_later(owner: object, gpu: Gpu, release: Callable[[Any], Any], handle: Any) -> None:
+    def finalize() -> None:
+        if gpu.is_usable:
+            gpu.activate()
+            release(handle)
+
+    weakref.finalize(owner, finalize).atexit = False
+
+
+class _Graph:
+    def __init__(self, gpu: Gpu, record: Callable[[Any], None]) -> None:
+        api = gpu.api
+        gpu.call(
+            api.cuStreamBeginCapture, gpu.recorder, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        )
+        try:
+            record(gpu.recorder)
+        finally:
+            graph = gpu.call(api.cuStreamEndCapture, gpu.recorder)
+        self.handle = gpu.call(api.cuGraphInstantiate, graph, 0)
+        gpu.call(api.cuGraphDestroy, graph)
+        _release_later(self, gpu, api.cuGraphExecDestroy, self.handle)
+
+
+class CudaDevice:
+    scratch_bytes = SCRATCH_BYTES
+
+    def __init__(self, gpu: Gpu, launcher: Launcher, code: Mapping[str, bytes]) -> None:
+        self._gpu, self._launcher = gpu, launcher
+        self._run = threading.local()  # `stream`: that of the tensors given to this thread's present run
+        gpu.activate()
+        self._functions = {name: self._load(Binary.decode(unit)) for name, unit in code.items()}
+
+    def _load(self, binary: Binary) -> _Function:
+        gpu, api = self._gpu, self._gpu.api
+        module = gpu.call(api.cuModuleLoadData, binary.cubin)
+        _release_later(self, gpu, lambda module: (api.cuCtxSynchronize(), api.cuModuleUnload(module)), module)
+        handle = gpu.call(api.cuModuleGetFunction, module, FUNCTION.encode())
+        if binary.shared_bytes > _USUAL_SHARED_BYTES:
+            limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            gpu.call(api.cuFuncSetAttribute, handle, limit, binary.shared_bytes)
+        return _Function(handle, binary.threads, binary.shared_bytes)
+
+    @property
+    def _stream(self) -> int:
+        return getattr(self._run, "stream", DEFAULT_STREAM)
+
+    def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
+        self._weights, addresses, used = self.empty((total_bytes,), uint8), [], 0
+        for weight in weights:
+            self._weights._fill_from(np.ascontiguousarray(weight), DEFAULT_STREAM, used)
+            addresses.append(self._weights._address + used)
+            used += -(-weight.nbytes // ALIGNMENT) * ALIGNMENT
+        return addresses
+
+    def adopt(self, value: Any, writable: bool) -> DeviceArray:
+        given = self._borrow(value, writable) if is_on_gpu(value) else as_host_array(value, writable)
+        if isinstance(given, DeviceArray) and given._address % VECTOR == 0:
+            return given
+        copy = self.empty(given.shape, given.dtype)
+        copy._fill_from(given, self._stream)
+        return copy
+
+    def _borrow(self, value: Any, writable: bool) -> DeviceArray:
+        if isinstance(value, DeviceArray):
+            return value
+        torch = sys.modules.get("torch")
+        try:
+            if torch and isinstance(value, torch.Tensor):
+                # Work goes on the caller's own stream, so neither side has to wait for the other.
+                number = value.device.index
+                self._run.stream = torch._C._cuda_getCurrentRawStream(number)
+                capsule = torch.utils.dlpack.to_dlpack(value if writable else value.contiguous())
+            else:
+                number = value.__dlpack_device__()[1]
+                capsule = value.__dlpack__(stream=self._stream or dlpack.LEGACY_STREAM)
+        except (BufferError, RuntimeError) as error:
+            raise ArgumentError(f"the tensor can't be read through DLPack: {error}") from None
+        if number != self._gpu.number:
+            raise InvalidValueError(
+                f"the tensor is on GPU {number}, but the engine is on GPU {self._gpu.number}"
+            )
+        address, shape, dtype, is_dense = dlpack.describe(capsule)
+        if not is_dense:
+            raise InvalidValueError("a tensor on the GPU must be contiguous")
+        return DeviceArray(self._gpu, shape, dtype, self._stream, (address, capsule))
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        return DeviceArray(self._gpu, shape, dtype, self._stream)
+
+    def arena(self, nbytes: int) -> DeviceArray:
+        arena, gpu = self.empty((nbytes,), uint8), self._gpu
+        with gpu.lock:
+            gpu.switch_to(self._stream)
+            gpu.call(gpu.api.cuMemsetD8Async, arena._address, 0, max(nbytes, 1), self._stream)
+        return arena
+
+    def bind(self, calls: Sequence[Call]) -> Callable[[Sequence[Any]], None]:
+        launches, gpu = list(self._launcher.launches(calls)), self._gpu
+        graphs: OrderedDict[tuple[int, ...], _Graph | None] = OrderedDict()
+
+        def run(tensors: Sequence[Any]) -> None:
+            addresses, stream = (
+                tuple([0 if each is None else each._address for each in tensors]),
+                self._stream,
+            )
+            with gpu.lock:
+                gpu.switch_to(stream)
+                # Recording costs more than launching, so it waits until the addresses have come twice.
+                if addresses not in graphs:
+                    graphs[addresses] = None
+                    if len(graphs) > _KEPT_GRAPHS:
+                        graphs.popitem(last=False)
+                    self._launch(launches, addresses, stream)
+                    return
+                graph = graphs[addresses] or _Graph(
+                    gpu, lambda recorder: self._launch(launches, addresses, recorder)
+                )
+                graphs[addresses] = graph
+                graphs.move_to_end(addresses)
+                gpu.call(gpu.api.cuGraphLaunch, graph.handle, stream)
+
+        return run if launches else lambda tensors: None
+
+    def _launch(self, launches: Sequence[Launch], addresses: Sequence[int], stream: Any) -> None:
+        for launch in launches:
+            handle, threads, shared_bytes = self._functions[launch.unit]
+            words = np.array([*launch.words(addresses), *[0] * TRITON_POINTERS], np.int64)
+            pointers = address_of(words) + 8 * np.arange(
+                len(words)
+            )  # the driver wants each argument's address
+            shape = (launch.grid, 1, 1, threads, 1, 1, shared_bytes)
+            self._gpu.call(self._gpu.api.cuLaunchKernel, handle, *shape, stream, address_of(pointers), 0)
+
+    def read(self, tensor: Any) -> Array:
+        array = np.empty(tensor.shape, tensor.dtype)
+        tensor._download(array, self._stream)
+        return array
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        return bool(max(a._address, b._address) < min(a._address + a.nbytes, b._address + b.nbytes))
+
+    def finish(
+        self, results: list[Any], feeds: Sequence[Any], written: Sequence[tuple[Any, Any]]
+    ) -> list[Any]:
+        """Results stay on the GPU if any input was there."""
+        for tensor, array in written:
+            if not is_on_gpu(array):
+                tensor._download(as_host_array(array, writable=True), self._stream)
+            elif tensor._lender is None and tensor is not array:  # it was misaligned, so we wrote to a copy
+                self._borrow(array, writable=True)._fill_from(tensor, self._stream)
+        if not any(map(is_on_gpu, feeds)):
+            targets = {id(tensor) for tensor, _ in written}
+            results = [result if id(result) in targets else self.read(result) for result in results]
+        self._run.stream = DEFAULT_STREAM
+        return results

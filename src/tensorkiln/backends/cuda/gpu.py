@@ -1,0 +1,134 @@
+"""The CUDA driver: the process's one GPU, its memory, and the order of work on its streams."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from tensorkiln.backends.cuda.targets import OLDEST
+from tensorkiln.base.errors import InternalError, OutOfMemoryError, UnsupportedError
+
+DEFAULT_STREAM = 0
+_OLDEST_DRIVER = 12000
+_MOST_IDLE_BYTES = 2 << 30
+
+
+@functools.cache
+def the_gpu() -> Gpu:
+    """Raises `UnsupportedError`, with the reason, if there is none to use."""
+    return Gpu()
+
+
+class Gpu:
+    """The current context's device if there is one, as PyTorch leaves, else the first."""
+
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver
+        except ImportError:
+            raise UnsupportedError(
+                "running on a GPU needs cuda-bindings: install tensorkiln's cuda extra"
+            ) from None
+        self.api, self._process = driver, os.getpid()
+        try:
+            [started] = driver.cuInit(0)
+        except RuntimeError as error:
+            raise UnsupportedError(f"no NVIDIA driver is installed ({str(error).splitlines()[0]})") from None
+        if started == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+            raise UnsupportedError("no NVIDIA GPU is visible to this process")
+        if started:
+            raise UnsupportedError(f"the NVIDIA driver can't start: {started.name}")
+        if (version := self.call(driver.cuDriverGetVersion)) < _OLDEST_DRIVER:
+            raise UnsupportedError(
+                f"the NVIDIA driver is for CUDA {version // 1000}, but 12 or later is needed"
+            )
+        failed, current = driver.cuCtxGetDevice()
+        device = self.call(driver.cuDeviceGet, 0) if failed else current
+        attributes = driver.CUdevice_attribute
+        major = self.call(
+            driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+        )
+        minor = self.call(
+            driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+        )
+        self.number, self.capability = int(device), 10 * major + minor
+        if self.capability < OLDEST:
+            raise UnsupportedError(f"this GPU is sm_{self.capability}, but sm_{OLDEST} or later is needed")
+        self._context = self.call(driver.cuDevicePrimaryCtxRetain, device)
+        self.activate()
+        self.lock = threading.RLock()  # held from `switch_to` until the work is queued
+        self._stream = DEFAULT_STREAM
+        self._handover = self.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self.recorder = self.call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._idle: defaultdict[int, list[int]] = defaultdict(list)
+        self._idle_bytes = 0
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        result = function(*args)
+        if result[0]:
+            raise self._explain(function.__name__, result[0])
+        return result[-1]
+
+    def _explain(self, name: str, status: Any) -> Exception:
+        if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+            return OutOfMemoryError("the GPU's memory is exhausted")
+        if name == "cuModuleLoadData":
+            return UnsupportedError(
+                f"the NVIDIA driver can't load these kernels ({status.name}): it may be too old"
+            )
+        return InternalError(f"{name} failed with {status.name}")
+
+    @property
+    def is_usable(self) -> bool:
+        return os.getpid() == self._process
+
+    def activate(self) -> None:
+        if not self.is_usable:
+            raise UnsupportedError(
+                'CUDA can\'t be used after a fork: start processes with the "spawn" method'
+            )
+        self.call(self.api.cuCtxSetCurrent, self._context)
+
+    def switch_to(self, stream: int) -> None:
+        """Order `stream` after all our work so far. Memory can then be reused whichever stream had it last."""
+        self.activate()
+        if stream != self._stream:
+            self.call(self.api.cuEventRecord, self._handover, self._stream)
+            self.call(self.api.cuStreamWaitEvent, stream, self._handover, 0)
+            self._stream = stream
+
+    def allocate(self, nbytes: int) -> int:
+        """Freed blocks are kept for their size, so repeated runs see the same addresses and replay a graph."""
+        with self.lock:
+            if self._idle.get(nbytes):
+                self._idle_bytes -= nbytes
+                return self._idle[nbytes].pop()
+            self.activate()
+            try:
+                return int(self.call(self.api.cuMemAlloc, nbytes))
+            except OutOfMemoryError:
+                if not self._idle_bytes:
+                    raise OutOfMemoryError(
+                        f"the GPU's memory has no room for {nbytes:,} more bytes"
+                    ) from None
+            self._release_idle()
+            return self.allocate(nbytes)
+
+    def free(self, address: int, nbytes: int) -> None:
+        if self.is_usable:
+            with self.lock:
+                self._idle[nbytes].append(address)
+                self._idle_bytes += nbytes
+                if self._idle_bytes > _MOST_IDLE_BYTES:
+                    self._release_idle()
+
+    def _release_idle(self) -> None:
+        idle, self._idle, self._idle_bytes = self._idle, defaultdict(list), 0
+        self.activate()
+        self.call(self.api.cuCtxSynchronize)
+        for address in (address for addresses in idle.values() for address in addresses):
+            self.call(self.api.cuMemFree, address)

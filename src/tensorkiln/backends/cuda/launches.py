@@ -1,0 +1,64 @@
+"""From a kernel to its variants, and from a call to the launch that carries it out."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tensorkiln.backends.cuda.attention import emit_attention
+from tensorkiln.backends.cuda.contraction import emit_contraction
+from tensorkiln.backends.cuda.frame import Variant, choose
+from tensorkiln.backends.cuda.ordered import emit_scan, emit_scatter, emit_sort
+from tensorkiln.backends.cuda.rows import emit_rows
+from tensorkiln.backends.cuda.targets import Card
+from tensorkiln.program.expand import expand_math
+from tensorkiln.program.kernel import Kernel, Kind
+from tensorkiln.program.protocols import ABSOLUTE, Call, Place
+from tensorkiln.symbolic import evaluate
+
+_EMITTERS = {
+    Kind.MAP: emit_rows,
+    Kind.ROWS: emit_rows,
+    Kind.CONTRACTION: emit_contraction,
+    Kind.ATTENTION: emit_attention,
+    Kind.SCAN: emit_scan,
+    Kind.SORT: emit_sort,
+    Kind.SCATTER: emit_scatter,
+}
+_SCRATCH = Place(0)
+
+
+def variants_of(kernel: Kernel, card: Card) -> dict[str, Variant]:
+    """By unit name. Kernels that differ only in what the host evaluates share their units."""
+    variants = {}
+    for number, variant in enumerate(_EMITTERS[kernel.kind](expand_math(kernel), card)):
+        recipe = (number, variant.source, variant.pointers, variant.aligned, variant.warps, variant.stages)
+        variants[f"{kernel.kind.value}_{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}"] = variant
+    return variants
+
+
+class Launch(NamedTuple):
+    unit: str
+    grid: int
+    arguments: tuple[Place, ...]  # a size is an offset from address 0
+
+    def words(self, addresses: Sequence[int]) -> list[int]:
+        return [
+            offset + (0 if tensor == ABSOLUTE else addresses[tensor]) for tensor, offset in self.arguments
+        ]
+
+
+class Launcher:
+    def __init__(self, kernels: Sequence[Kernel], card: Card) -> None:
+        self._kernels = kernels
+        self.variants = [variants_of(kernel, card) for kernel in kernels]
+
+    def launches(self, calls: Sequence[Call]) -> Iterator[Launch]:
+        for call in calls:
+            kernel, variants = self._kernels[call.kernel], self.variants[call.kernel]
+            sizes = dict(zip(kernel.sizes, call.sizes, strict=True))
+            unit, variant = list(variants.items())[choose(kernel, list(variants.values()), sizes)]
+            if (grid := evaluate(variant.grid, sizes)) > 0:
+                numbers = (Place(ABSOLUTE, evaluate(size, sizes)) for size in variant.arguments)
+                yield Launch(unit, grid, (*call.pointers, _SCRATCH, *numbers))

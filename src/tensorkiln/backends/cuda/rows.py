@@ -1,0 +1,148 @@
+"""The emitter for maps, rows and depthwise contractions.
+
+Where rows are contiguous a tile spans them, and if it holds them whole they stay in registers from
+pass to pass. Otherwise a tile spans neighbouring rows, as for a map, and steps down them.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+
+from tensorkiln.backends.cuda.arithmetic import combine
+from tensorkiln.backends.cuda.frame import Frame, Variant, alignments, block_for, covering
+from tensorkiln.backends.cuda.scope import Scope
+from tensorkiln.backends.cuda.source import Block, Shape
+from tensorkiln.backends.cuda.targets import Card
+from tensorkiln.base import dtypes
+from tensorkiln.program.evaluation import row_passes
+from tensorkiln.program.kernel import Axes, Kernel, extent, extents
+from tensorkiln.symbolic import Size, Symbol, at_least, ceil_div, product, stride_along
+
+_TILE = 1024  # elements, for four warps
+_LONGEST_RESIDENT_ROW = 8192
+_SHORT_ROW = 256
+_UNROLLED_WINDOW = 25
+
+
+def emit_rows(kernel: Kernel, card: Card) -> Iterator[Variant]:
+    loops = kernel.loops
+    outer = (*loops.outer, *loops.rows, *loops.columns)
+    read_along = contiguous_axes(kernel, "load")
+    is_across = not loops.depth or (
+        loops.depth[-1] not in read_along and not set(outer).isdisjoint(read_along)
+    )
+    if is_across or (loops.columns and kernel.is_depthwise):
+        return _across_rows(kernel, outer)
+    return _along_rows(kernel, outer)
+
+
+def contiguous_axes(kernel: Kernel, op: str) -> list[Symbol]:
+    """The axes along which some load, or some store, is consecutive."""
+    offsets = [kernel.body[position].index for position in kernel.find(op)]
+    return [axis for offset in offsets for axis in kernel.loops.axes if stride_along(offset, axis) in (1, -1)]
+
+
+def _across_rows(kernel: Kernel, outer: Axes) -> Iterator[Variant]:
+    column = next((axis for axis in contiguous_axes(kernel, "store") if axis in outer), outer[-1])
+    # A load that runs the other way wants a square tile, so that both sides touch whole sectors.
+    crossing = [axis for axis in contiguous_axes(kernel, "load") if axis in outer and axis != column]
+    rows = tuple(sorted((axis for axis in outer if axis != column), key=lambda axis: axis in crossing[:1]))
+    row_count = product(extents(rows))
+    elements = (
+        _TILE // 2
+        if kernel.loops.depth
+        else _TILE * max(4 // max(each.itemsize for each in kernel.buffers), 1)
+    )
+    width = block_for(extent(column), elements if row_count == 1 else 32 if crossing else 256)
+    height = block_for(row_count, elements // width)
+    for whole_vectors in alignments(extent(column)):
+        frame = Frame(kernel, whole_vectors)
+        tile, grid = tile_of(frame, rows, height, column, width)
+        _run_passes(tile, _down_the_rows, (height, width), folds=False)
+        yield frame.finish(grid, warps=4 if height * width >= 256 else 1)
+
+
+def tile_of(frame: Frame, rows: Axes, height: int, column: Symbol, width: int) -> tuple[Scope, Size]:
+    """This program's tile of a two-dimensional space, and how many programs cover the space."""
+    across, program = ceil_div(extent(column), width), frame.source.program()
+    count = product(extents(rows))
+    if count == 1:
+        return Scope(frame).at(rows, 0).span([column], program, width, 1), across
+    tiles_across = frame.narrow(across if across != 0 else 1)
+    tile = (
+        Scope(frame)
+        .span(rows, program // tiles_across, height, 0)
+        .span([column], program % tiles_across, width, 1)
+    )
+    return tile, ceil_div(count, height) * across
+
+
+def _down_the_rows(tile: Scope) -> Iterator[Scope]:
+    depth = tile.kernel.loops.depth
+    taps = product(extents(depth))
+    if isinstance(taps, int) and taps <= _UNROLLED_WINDOW:
+        return (tile.at(depth, tap) for tap in range(taps))
+    return (tile.point(depth, tap) for tap in tile.source.range(0, tile.frame.argument(taps)))
+
+
+def _along_rows(kernel: Kernel, outer: Axes) -> Iterator[Variant]:
+    depth = kernel.loops.depth
+    length, count = product(extents(depth)), product(extents(outer))
+    choices: list[tuple[int, bool, tuple[Size, ...]]] = []
+    if not isinstance(length, int) or length <= _LONGEST_RESIDENT_ROW:
+        choices.append((covering(length) if isinstance(length, int) else _SHORT_ROW, True, ()))
+    if not isinstance(length, int) or length > _LONGEST_RESIDENT_ROW:
+        choices += [(2 * _TILE, False, whole_vectors) for whole_vectors in alignments(extent(depth[-1]))]
+    for width, is_resident, whole_vectors in choices:
+        frame, height = Frame(kernel, whole_vectors), block_for(count, max(_TILE // 2 // width, 1))
+        tile = Scope(frame).span(outer, frame.source.program(), height, 0)
+        if is_resident:
+            frame.require(at_least(width, length))
+            _run_resident(tile.span(depth, 0, width, 1), (height, width))
+        else:
+            _run_passes(tile, functools.partial(_in_steps, width=width), (height, width), folds=True)
+        yield frame.finish(ceil_div(count, height), warps=min(max(height * width // 256, 1), 8))
+
+
+def _in_steps(tile: Scope, width: int) -> Iterator[Scope]:
+    depth = tile.kernel.loops.depth
+    for step in tile.source.range(0, tile.frame.narrow(ceil_div(product(extents(depth)), width))):
+        yield tile.span(depth, step, width, 1)
+
+
+def _term(element: Scope, position: int) -> Block:
+    """What a reduction takes in at this point. Past the row's end, that is its identity."""
+    reduction = element.kernel.body[position]
+    if reduction.op == "dot":
+        left, right = (element.value(arg).to(reduction.dtype) for arg in reduction.args)
+        return left * right
+    identity = dtypes.reduction_identity(reduction.attr, reduction.dtype)
+    return element.padded(reduction.args[0], element.kernel.loops.depth, identity)
+
+
+def _run_resident(rows: Scope, shape: Shape) -> None:
+    passes, row_stores = row_passes(rows.kernel)
+    for position in (position for each in passes for position in each.reductions):
+        rows.provide(position, _term(rows, position).broadcast(shape).fold(rows.kernel.body[position].attr))
+    rows.run([*(store for each in passes for store in each.stores), *row_stores])
+
+
+def _run_passes(tile: Scope, sweep: Callable[[Scope], Iterator[Scope]], shape: Shape, folds: bool) -> None:
+    kernel = tile.kernel
+    passes, row_stores = row_passes(kernel)
+    for one in passes:
+        tile.hoist(one.roots(kernel))
+        totals = {}
+        for position in one.reductions:
+            reduction = kernel.body[position]
+            kind = "sum" if reduction.op == "dot" else reduction.attr
+            identity = tile.source.constant(dtypes.reduction_identity(kind, reduction.dtype), reduction.dtype)
+            totals[position] = kind, tile.source.variable(identity, shape)
+        for element in sweep(tile):
+            for position, (kind, total) in totals.items():
+                total.set(combine(kind, total, _term(element, position)))
+            element.run(one.stores)
+        for position, (kind, total) in totals.items():
+            tile.provide(position, total.fold(kind) if folds else total)
+    tile.run(row_stores)

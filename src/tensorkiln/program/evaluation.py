@@ -1,0 +1,150 @@
+"""What every emitter needs to walk a kernel's body, whatever its values are made of."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, Self, TypeVar
+
+from tensorkiln.base.dtypes import DType
+from tensorkiln.program.kernel import Kernel, extents
+from tensorkiln.program.scalar import Body, Instruction, Scalar
+from tensorkiln.symbolic import Size, Symbol, product, substitute, symbols_of, unflatten
+from tensorkiln.symbolic.indexing import rejoin
+
+
+class Typed(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+
+T = TypeVar("T", bound=Typed)
+_SPANNING = frozenset({"reduce", "dot", "attend", "scan", "sort"})
+
+
+class Evaluation(ABC, Generic[T]):
+    """The instructions at one point of a kernel's loops. Each is emitted once, when it is first needed.
+
+    An emitter writes the loops and binds their axes. It also `provide`s the results of the
+    instructions that span a loop.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._registers: dict[Symbol, T] = {}
+        self._formulas: dict[Symbol, Size] = {}  # axes that are fixed, or are parts of one flat counter
+        self._values: dict[int, T] = {}
+
+    @abstractmethod
+    def _emit(self, position: int) -> T:
+        """Its inputs are at hand, except for the `then` of a `rarely`."""
+
+    def nested(self) -> Self:
+        """For a branch or a loop body: what is computed in it is forgotten outside."""
+        inner = copy.copy(self)
+        inner._registers, inner._formulas = dict(self._registers), dict(self._formulas)
+        inner._values = dict(self._values)
+        return inner
+
+    def at(self, axes: Sequence[Symbol], position: T | int) -> Self:
+        """With `axes` at the row-major `position` among them."""
+        inner = self.nested()
+        if isinstance(position, int):
+            inner._formulas |= zip(axes, unflatten(position, extents(axes)), strict=True)
+        elif len(axes) == 1:
+            inner._registers[axes[0]] = position
+        else:
+            # Addresses that walk the axes in order simplify back to the counter, with no division.
+            flat = Symbol(" ".join(map(str, axes)), product(extents(axes)))
+            inner._registers[flat] = position
+            inner._formulas |= zip(axes, unflatten(flat, extents(axes)), strict=True)
+        return inner
+
+    def knows(self, axes: Iterable[Symbol]) -> bool:
+        return all(axis in self._registers or axis in self._formulas for axis in axes)
+
+    def _resolved(self, size: Size) -> Size:
+        if symbols_of(size).isdisjoint(self._formulas):
+            return size
+        return rejoin(substitute(size, self._formulas))
+
+    def provide(self, position: int, value: T) -> None:
+        self._values[position] = value
+
+    def value(self, position: int) -> T:
+        self.run([position])
+        return self._values[position]
+
+    def run(self, positions: Iterable[int]) -> None:
+        """Emit the instructions, and whatever they need that is not at hand."""
+        for position in usual_cone(self.kernel, positions, self._values):
+            if position not in self._values:
+                self._values[position] = self._emit(position)
+
+    def hoist(self, positions: Iterable[int]) -> None:
+        """Emit now the part of their work that is the same throughout the loops still to come."""
+        ready = set(self._values)
+        for position in usual_cone(self.kernel, positions, self._values):
+            is_plain = self.kernel.body[position].op not in {"store", *_SPANNING}
+            inputs = _usual_inputs(self.kernel, position)
+            if is_plain and self.knows(self.kernel.varies[position]) and ready.issuperset(inputs):
+                ready.add(position)
+        self.run(ready)
+
+
+def _usual_inputs(kernel: Kernel, position: int) -> tuple[int, ...]:
+    inputs = kernel.inputs[position]
+    return inputs[::2] if kernel.body[position].op == "rarely" else inputs
+
+
+def usual_cone(kernel: Kernel, roots: Iterable[int], known: Iterable[int] = ()) -> list[int]:
+    """Like `Kernel.cone`, without what is only needed rarely."""
+    stop, needed, stack = set(known), set[int](), list(roots)
+    while stack:
+        if (position := stack.pop()) not in needed and position not in stop:
+            needed.add(position)
+            stack.extend(_usual_inputs(kernel, position))
+    return sorted(needed)
+
+
+def inline(
+    definition: Callable[..., Scalar], args: Sequence[T], emit: Callable[[Instruction, list[T]], T]
+) -> T:
+    """Apply a function that is written on scalars to a back end's own values."""
+    body = Body()
+    result = definition(*(body.emit("argument", arg.dtype, attr=number) for number, arg in enumerate(args)))
+    values = list(args)
+    for each in body.instructions[len(args) :]:
+        values.append(emit(each, [values[arg] for arg in each.args]))
+    return values[result.position]
+
+
+@dataclass
+class RowPass:
+    """One trip along a row: reductions that don't wait on each other, and stores of its elements."""
+
+    reductions: list[int] = field(default_factory=list)
+    stores: list[int] = field(default_factory=list)
+
+    def roots(self, kernel: Kernel) -> list[int]:
+        return [*(arg for each in self.reductions for arg in kernel.body[each].args), *self.stores]
+
+
+def row_passes(kernel: Kernel) -> tuple[list[RowPass], list[int]]:
+    """The passes over a row, and the stores that happen once a row. A map has only the latter."""
+    passes: list[RowPass] = []
+    row_stores: list[int] = []
+    waits: list[int] = []  # for each instruction, how many passes must end before it can run
+    live = set(kernel.cone(kernel.find("store")))
+    for position, each in enumerate(kernel.body):
+        number = max((waits[arg] for arg in kernel.inputs[position]), default=0)
+        reduces = each.op in ("reduce", "dot") and position in live
+        waits.append(number + reduces)
+        if each.op == "store" and kernel.varies[position].isdisjoint(kernel.loops.depth):
+            row_stores.append(position)
+        elif each.op == "store" or reduces:
+            passes += [RowPass() for _ in range(number + 1 - len(passes))]
+            (passes[number].reductions if reduces else passes[number].stores).append(position)
+    return passes, row_stores
