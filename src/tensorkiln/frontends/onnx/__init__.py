@@ -1,11 +1,11 @@
 """The ONNX front end: a model in, a graph of `ops` out.
 
 `loading` and `tensors` read the file, and `support` says at once all that can't be compiled.
-`importer` then walks the nodes and calls `converters`, while `folding` works out shape arithmetic.
+`importer` then walks the nodes and calls `converters`, while `shape_tensors` works out shape arithmetic.
 """
 
 from tensorkiln.frontends.onnx import converters
-from tensorkiln.frontends.onnx.folding import ConstantNeededError
 from tensorkiln.frontends.onnx.importer import import_model
+from tensorkiln.frontends.shape_tensors.folding import ConstantNeededError
 
 __all__ = ["ConstantNeededError", "converters", "import_model"]

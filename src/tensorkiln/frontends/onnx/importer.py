@@ -12,7 +12,6 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 from tensorkiln import ops
 from tensorkiln.base.errors import ModelError, UnsupportedError, located
-from tensorkiln.frontends.onnx.folding import Folder
 from tensorkiln.frontends.onnx.functions import LocalFunctions, instantiate
 from tensorkiln.frontends.onnx.inputs import declare_inputs
 from tensorkiln.frontends.onnx.loading import load
@@ -21,6 +20,7 @@ from tensorkiln.frontends.onnx.registry import Converter, find_converter
 from tensorkiln.frontends.onnx.schemas import find_schema, opsets_of
 from tensorkiln.frontends.onnx.support import node_gaps, require_support
 from tensorkiln.frontends.onnx.tensors import TensorReader, dtype_of
+from tensorkiln.frontends.shape_tensors.folding import Folder
 from tensorkiln.ir import Graph, Value
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.node import attribute_to

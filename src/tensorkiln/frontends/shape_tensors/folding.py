@@ -9,7 +9,7 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ArgumentError, ShapeError, UnsupportedError
-from tensorkiln.frontends.onnx.tracking import MOST_ELEMENTS, Tracker, is_concrete
+from tensorkiln.frontends.shape_tensors.tracking import MOST_ELEMENTS, Tracker, is_concrete
 from tensorkiln.ir import Graph, Value, interpret
 from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.leaves import parameter
@@ -49,7 +49,7 @@ class Folder:
         return self._folded[key]
 
     def read(self, value: Value, annotation: str, role: str) -> Any:
-        """`value` in the form that a converter's annotation asks for: see `registry`."""
+        """`value` in the form that a converter's annotation asks for: see `onnx.registry`."""
         if annotation == "Value":
             return value
         if annotation == "Floats":

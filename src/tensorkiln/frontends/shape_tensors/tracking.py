@@ -1,6 +1,6 @@
 """Following small tensors element by element, so that a computed shape is known as symbolic sizes.
 
-This works on primitives, not on ONNX nodes, so it sees through every converter and function body.
+This works on primitives, not on a model's own nodes, so it sees through every converter.
 An operator that only moves elements needs no rule: its NumPy meaning moves sizes just as well.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
-from tensorkiln.frontends.onnx.size_arithmetic import REDUCTIONS, RULES, Element, not_equal, select
+from tensorkiln.frontends.shape_tensors.size_arithmetic import REDUCTIONS, RULES, Element, not_equal, select
 from tensorkiln.ir import Value
 from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.interpreter import constant_value

@@ -1,0 +1,1 @@
+"""Shapes that a model computes with small integer tensors, recovered as symbolic sizes."""
