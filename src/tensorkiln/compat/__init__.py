@@ -1,17 +1,13 @@
-"""The interfaces of CINN, TVM Relax and TensorRT-LLM, translated onto tensorkiln."""
+"""The interfaces of CINN, TVM Relax and TensorRT-LLM, translated onto tensorkiln.
 
-import sys
+This package is also a program, `python -m tensorkiln.compat`, and a plugin, `pytest -p tensorkiln.compat`.
+"""
 
-from tensorkiln.compat._finder import FacadeFinder
+from tensorkiln.compat._finder import install
+from tensorkiln.compat._launcher import (  # noqa: F401 (pytest finds its hooks here by name)
+    pytest_addoption,
+    pytest_configure,
+    pytest_load_initial_conftests,
+)
 
 __all__ = ["install"]
-
-
-def install() -> None:
-    """Make `cinn`, `tvm`, `tensorrt_llm` and `tensorrt` import the facades, even if the systems are there.
-
-    The test helpers `op_test`, `op_test_helper` and `utils.util` become ours only where nothing else has
-    those names. Calling this again does nothing.
-    """
-    if not any(isinstance(finder, FacadeFinder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, FacadeFinder())

@@ -13,8 +13,18 @@ from types import ModuleType
 from tensorkiln.compat._missing import missing_module
 
 HOME = "tensorkiln.compat."
-SYSTEMS = frozenset({"cinn", "tensorrt", "tensorrt_llm", "tvm"})
+SYSTEMS = frozenset({"cinn", "polygraphy", "tensorrt", "tensorrt_llm", "tvm"})
 TEST_HELPERS = frozenset({"op_test", "op_test_helper", "utils", "utils.util"})
+
+
+def install() -> None:
+    """Make `cinn`, `tvm`, `tensorrt_llm`, `tensorrt` and `polygraphy` import the facades.
+
+    They do so even where the real systems are installed. The test helpers `op_test`, `op_test_helper` and
+    `utils.util` become ours only where nothing else has those names. Calling this again does nothing.
+    """
+    if not any(isinstance(finder, FacadeFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, FacadeFinder())
 
 
 class FacadeFinder(MetaPathFinder, Loader):
@@ -33,7 +43,13 @@ class FacadeFinder(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         # The import system hands out whatever it finds in sys.modules afterwards.
-        sys.modules[module.__name__] = importlib.import_module(HOME + module.__name__)
+        name = module.__name__
+        sys.modules[name] = importlib.import_module(HOME + name)
+        # A submodule that was aliased only later would overwrite its namesake in the package, as
+        # `tensorrt_llm.logger` would the logger object.
+        for real, submodule in list(sys.modules.items()):
+            if real.startswith(f"{HOME}{name}."):
+                sys.modules.setdefault(real.removeprefix(HOME), submodule)
 
     def _found_elsewhere(self, name: str, path: Sequence[str] | None) -> bool:
         parent = sys.modules.get(name.rpartition(".")[0])

@@ -1,0 +1,3 @@
+from tensorkiln.compat._launcher import main
+
+main()

@@ -1,0 +1,55 @@
+"""Running another system's script or test suite on the facades, unedited."""
+
+from __future__ import annotations
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+from tensorkiln.compat._finder import install
+from tensorkiln.compat._host_torch import keep_torch_on_host
+from tensorkiln.compat._targets import cpu_stands_in, let_cpu_stand_in
+
+_CPU_HELP = "run what is meant for a GPU on the CPU: lift CUDA gates and keep torch tensors on the host"
+
+
+def _prepare(cpu: bool) -> None:
+    install()
+    if cpu and not cpu_stands_in():
+        let_cpu_stand_in()
+        keep_torch_on_host()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m tensorkiln.compat",
+        usage="%(prog)s [-h] [--cpu] SCRIPT [ARGUMENT ...]",
+        description="Run a program written for CINN, TVM Relax or TensorRT-LLM on tensorkiln.",
+    )
+    parser.add_argument("--cpu", action="store_true", help=_CPU_HELP)
+    parser.add_argument("command", nargs=argparse.PARSER, metavar="SCRIPT", help="a file, then its arguments")
+    options = parser.parse_args()
+    script = Path(options.command[0])
+    if not script.is_file():
+        parser.error(f"there is no file {script}")
+    _prepare(options.cpu)
+    sys.argv = options.command
+    if not sys.flags.safe_path:
+        sys.path[0] = str(script.resolve().parent)  # as `python SCRIPT` has it
+    runpy.run_path(str(script), run_name="__main__")
+
+
+def pytest_addoption(parser: Any) -> None:
+    parser.getgroup("tensorkiln").addoption("--cpu", action="store_true", help=_CPU_HELP)
+
+
+def pytest_load_initial_conftests(early_config: Any) -> None:
+    """A suite's conftest may import its system."""
+    _prepare(early_config.known_args_namespace.cpu)
+
+
+def pytest_configure(config: Any) -> None:
+    """A plugin that a conftest names in `pytest_plugins` comes too late for the hook above."""
+    _prepare(config.getoption("--cpu"))

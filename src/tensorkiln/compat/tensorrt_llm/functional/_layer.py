@@ -1,0 +1,135 @@
+"""What lets each function be written on graph values, though programs call it on tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import ArgumentError, located
+from tensorkiln.compat.tensorrt import DataType
+from tensorkiln.compat.tensorrt._types import as_native
+from tensorkiln.compat.tensorrt_llm._common import default_net
+from tensorkiln.compat.tensorrt_llm._refusals import expect
+from tensorkiln.compat.tensorrt_llm._tensor import Tensor
+from tensorkiln.compat.tensorrt_llm._utils import as_trt_dtype
+from tensorkiln.ir import Value
+from tensorkiln.ir.leaves import as_size
+from tensorkiln.ir.node import attribute_to
+from tensorkiln.symbolic import Size
+
+Operand: TypeAlias = Value | int | float
+Integers: TypeAlias = Value | int | Sequence[Value | int]
+
+
+def layer(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` with tensors in place of the values that it takes and returns, in lists too."""
+    origin = f"functional.{function.__name__}"
+
+    @functools.wraps(function)
+    def on_tensors(*args: Any, **kwargs: Any) -> Any:
+        with located(origin):
+            result = function(*map(_unwrap, args), **{key: _unwrap(each) for key, each in kwargs.items()})
+        return _wrap(result, origin)
+
+    return on_tensors
+
+
+def _unwrap(argument: Any) -> Any:
+    if isinstance(argument, list | tuple):
+        return [_unwrap(each) for each in argument]
+    if isinstance(argument, Tensor):
+        expect(argument.network is default_net(), f"{argument} belongs to another network")
+        return argument._value
+    return argument.item() if isinstance(argument, np.generic) else argument
+
+
+def _wrap(result: Any, origin: str) -> Any:
+    if isinstance(result, list | tuple):
+        return type(result)(_wrap(each, origin) for each in result)
+    if not isinstance(result, Value):
+        return result
+    attribute_to(origin, [result])
+    return Tensor._of(result)
+
+
+def native_dtype(dtype: str | DataType) -> DType:
+    return as_native(as_trt_dtype(dtype))
+
+
+def converted(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else ops.astype(x, dtype)
+
+
+def widened(x: Value) -> Value:
+    """`x` in the dtype that it is computed in, so that a chain of operators rounds only once."""
+    return converted(x, dtypes.computed_as(x.dtype))
+
+
+def operands(*items: Operand) -> list[Value]:
+    """A number becomes a vector of one element, in the dtype of the tensors beside it if that can hold it."""
+    beside = [each.dtype for each in items if isinstance(each, Value)]
+    dtype = functools.reduce(dtypes.promote, beside) if beside else None
+    return [each if isinstance(each, Value) else _number(each, dtype) for each in items]
+
+
+def _number(number: int | float, beside: DType | None) -> Value:
+    if not isinstance(number, int | float):
+        raise ArgumentError(f"a tensor or a number is needed, not {type(number).__name__}")
+    own = dtypes.bool_ if isinstance(number, bool) else dtypes.float32
+    if type(number) is int:
+        own = dtypes.int32 if -(2**31) <= number < 2**31 else dtypes.int64
+    fits = beside in dtypes.FLOATS or (
+        beside in dtypes.INTEGERS
+        and isinstance(number, int)
+        and np.iinfo(beside).min <= number <= np.iinfo(beside).max
+    )
+    with np.errstate(over="ignore"):
+        return ops.constant([number], beside if fits else own)
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    """`x` with leading axes of size 1, up to `rank`."""
+    return ops.reshape(x, (1,) * (rank - x.ndim) + x.shape) if x.ndim < rank else x
+
+
+def shape_of(x: Value) -> Value:
+    sizes = [ops.size_value(size) for size in x.shape]
+    return ops.stack(sizes) if sizes else ops.zeros(0, dtype=dtypes.int64)
+
+
+def _read(integers: Integers, form: str, role: str) -> tuple[Any, ...]:
+    found: list[Any] = []
+    for each in integers if isinstance(integers, Sequence) else [integers]:
+        found += default_net()._read(each, form, role) if isinstance(each, Value) else [as_size(each)]
+    return tuple(found)
+
+
+def sizes(integers: Integers, role: str) -> tuple[Size, ...]:
+    """Numbers and shape tensors as sizes. Only an element that comes from data is read in mid-run."""
+    return _read(integers, "Sizes", role)
+
+
+def offsets(integers: Integers, role: str) -> tuple[Size, ...]:
+    """Like `sizes`, for elements that may be negative."""
+    return _read(integers, "Offsets", role)
+
+
+def elements(integers: Integers, role: str) -> tuple[Size | Value, ...]:
+    """Like `sizes`, but an element that comes from data stays a scalar value."""
+    return _read(integers, "Elements", role)
+
+
+def single(found: Sequence[Size], role: str) -> Size:
+    expect(len(found) == 1, f"{role} must have one element, not {len(found)}")
+    return found[0]
+
+
+def as_axis(dim: int, x: Value) -> int:
+    expect(-x.ndim <= dim < x.ndim, f"dim {dim} is out of range for {x.type}")
+    return dim % x.ndim

@@ -1,0 +1,142 @@
+"""A network collects the inputs, outputs and assertions that become a graph."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.tensorrt import DataType
+from tensorkiln.compat.tensorrt_llm._common import net_guard
+from tensorkiln.compat.tensorrt_llm._refusals import expect
+from tensorkiln.compat.tensorrt_llm._tensor import Tensor
+from tensorkiln.compat.tensorrt_llm._utils import as_trt_dtype
+from tensorkiln.compat.tensorrt_llm.plugin import PluginConfig
+from tensorkiln.frontends.shape_tensors.folding import Folder
+from tensorkiln.frontends.shape_tensors.tracking import Tracker
+from tensorkiln.ir import Graph, Value
+from tensorkiln.ir.node import post_order
+from tensorkiln.ir.specialize import rebuild
+from tensorkiln.ops._requirements import requiring
+from tensorkiln.symbolic import Size, Symbol, equal
+
+__all__ = ["Network", "net_guard"]
+
+
+class Network:
+    def __init__(self, strongly_typed: bool = True) -> None:
+        self.strongly_typed = strongly_typed
+        self.dtype: DataType | None = None
+        self.name = "network"
+        self.plugin_config = PluginConfig()
+        self._inputs: dict[str, Tensor] = {}
+        self._outputs: list[Tensor] = []
+        self._parameters: list[tuple[str, Any]] | None = None
+        self._assertions: list[tuple[Value, str]] = []
+        self._shape_tensors: list[Value] = []
+        self._folder = Folder()
+        self._numbers = itertools.count()
+
+    @property
+    def trt_network(self) -> Network:
+        """No TensorRT network lies beneath, so this one plays that part too, without its layers."""
+        return self
+
+    @property
+    def num_inputs(self) -> int:
+        return len(self._inputs)
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self._outputs)
+
+    def get_input(self, index: int) -> Tensor:
+        return list(self._inputs.values())[index]
+
+    def get_output(self, index: int) -> Tensor:
+        return self._outputs[index]
+
+    def get_inputs(self) -> Iterator[Tensor]:
+        return iter(self._inputs.values())
+
+    def get_outputs(self) -> Iterator[Tensor]:
+        return iter(self._outputs)
+
+    def mark_output(self, tensor: Tensor) -> None:
+        """TensorRT's way, in which the tensor's name and dtype may be set afterwards."""
+        self._outputs.append(tensor)
+
+    def set_named_parameters(self, named_parameters: Iterable[tuple[str, Any]]) -> None:
+        self._parameters = list(named_parameters)
+
+    @property
+    def named_parameters(self) -> list[tuple[str, Any]] | None:
+        return self._parameters
+
+    def __getattr__(self, name: str) -> Any:
+        return not_offered("tensorrt_llm.Network")(name)
+
+    def _new_name(self) -> str:
+        return f"tensor_{next(self._numbers)}"
+
+    def _add_input(self, tensor: Tensor) -> None:
+        expect(tensor.name not in self._inputs, f"the network already has an input {tensor.name!r}")
+        self._inputs[tensor.name] = tensor
+
+    def _mark_output(self, tensor: Tensor, name: str, dtype: str | DataType | None) -> None:
+        if not tensor.is_network_input:
+            tensor.name = name
+        output = copy.copy(tensor)  # so that the conversion leaves the tensor's other readers alone
+        output.name = name
+        if dtype is not None:
+            output.dtype = as_trt_dtype(dtype)
+        self.mark_output(output)
+
+    def _read(self, shape_tensor: Value, form: str, role: str) -> Any:
+        """A shape tensor's elements, in one of the forms that `Folder.read` has."""
+        self._shape_tensors.append(shape_tensor)
+        return self._folder.read(shape_tensor, form, role)
+
+    def _decides_a_shape(self, value: Value) -> bool:
+        return any(node is value for node in post_order(self._shape_tensors))
+
+    def _graph(self, pinned: Mapping[str, Sequence[int]]) -> Graph:
+        """`pinned` has the shape inputs that may have one value only. Sizes read from those are known now."""
+        outputs = {tensor.name: tensor._value for tensor in self._outputs}
+        expect(bool(outputs), "the network has no outputs: call mark_output on a tensor")
+        expect(len(outputs) == len(self._outputs), "two outputs of the network have the same name")
+        inputs, assertions = [tensor._value for tensor in self._inputs.values()], list(self._assertions)
+        constants = {}
+        for name, elements in pinned.items():
+            node = self._inputs[name]._value
+            expect(node.shape in {(), (len(elements),)}, f"the profile of {name!r} doesn't fit {node.type}")
+            constants[node] = ops.reshape(ops.constant(np.array(elements, node.dtype)), node.shape)
+            complaint = f"input {name!r} must be {list(elements)}, as its profile says"
+            assertions.append((ops.equal(node, constants[node]), complaint))
+        if constants:
+            outputs = _with_known_sizes(Graph(inputs, outputs), constants)
+        first = next(iter(outputs))
+        for condition, complaint in assertions:
+            failures = self._folder.read_size(ops.count_nonzero(ops.logical_not(condition)))
+            outputs[first] = requiring(outputs[first], equal(failures, 0), complaint)
+        return Graph(inputs, outputs)
+
+
+def _with_known_sizes(graph: Graph, constants: Mapping[Value, Value]) -> dict[str, Value]:
+    """The graph's outputs, with a formula for each size that it would read from `constants` in mid-run."""
+    same = {node: node for node in graph.inputs}
+    known: dict[Symbol, Size] = {}
+    for symbol, source in graph._sizes.items():
+        source = rebuild(Graph(graph.inputs, {"size": source}), same | dict(constants), known).outputs["size"]
+        elements = Tracker().elements(source)
+        if elements is not None and elements.item() is not None:
+            known[symbol] = elements.item()
+    return rebuild(graph, same, known).outputs
+
+
+__getattr__ = not_offered(__name__)

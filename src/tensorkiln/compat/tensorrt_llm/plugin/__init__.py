@@ -1,0 +1,7 @@
+"""The choice of plugins."""
+
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.tensorrt_llm.plugin.plugin import ContextFMHAType, PluginConfig
+
+__all__ = ["ContextFMHAType", "PluginConfig"]
+__getattr__ = not_offered(__name__)

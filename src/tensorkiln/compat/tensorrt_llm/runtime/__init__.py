@@ -1,0 +1,7 @@
+"""Running engines."""
+
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.tensorrt_llm.runtime.session import Session, TensorInfo
+
+__all__ = ["Session", "TensorInfo"]
+__getattr__ = not_offered(__name__)

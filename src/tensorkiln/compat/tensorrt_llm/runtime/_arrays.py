@@ -1,0 +1,72 @@
+"""Passing a program's torch tensors and NumPy arrays to an engine, and getting results back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
+from tensorkiln.compat.tensorrt._runtime import machine_target
+from tensorkiln.compat.tensorrt_llm._utils import numpy_to_torch, torch_to_numpy
+
+if TYPE_CHECKING:
+    import torch
+
+
+def for_engine(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _for_engine(tensor) for name, tensor in tensors.items()}
+
+
+def _for_engine(tensor: Any) -> Any:
+    """The same memory. A host tensor goes as an array, since NumPy can't take bfloat16 through DLPack."""
+    if isinstance(tensor, int):
+        raise ArgumentError("tensorkiln takes torch tensors and NumPy arrays, not their addresses")
+    if not hasattr(tensor, "detach"):
+        return tensor
+    return tensor.detach() if tensor.is_cuda else torch_to_numpy(tensor)
+
+
+def front_of(buffer: Any, shape: Sequence[int]) -> Any:
+    """A view of the first elements. TensorRT sees only addresses, so a buffer need only be large enough."""
+    if tuple(buffer.shape) == tuple(shape):
+        return buffer
+    if math.prod(buffer.shape) < math.prod(shape):
+        raise ShapeError(f"a tensor of shape {list(buffer.shape)} has no room for one of {list(shape)}")
+    if not (buffer.flags.c_contiguous if isinstance(buffer, np.ndarray) else buffer.is_contiguous()):
+        raise InvalidValueError("a tensor that is written to must be contiguous")
+    return buffer.reshape(-1)[: math.prod(shape)].reshape(tuple(shape))
+
+
+def copy_into(buffer: Any, result: Any) -> None:
+    result = as_numpy(result) if isinstance(buffer, np.ndarray) else as_torch(result)
+    if buffer.dtype != result.dtype:
+        raise ArgumentError(f"the tensor must be {result.dtype}, not {buffer.dtype}")
+    front_of(buffer, result.shape)[...] = result
+
+
+def as_torch(result: Any) -> torch.Tensor:
+    from torch.utils.dlpack import from_dlpack
+
+    return numpy_to_torch(result) if isinstance(result, np.ndarray) else from_dlpack(result)
+
+
+def as_numpy(result: Any) -> Any:
+    return result if isinstance(result, np.ndarray) else torch_to_numpy(as_torch(result))
+
+
+def torch_device() -> str:
+    """Where a program's "cuda" tensors are."""
+    import torch
+
+    return "cuda" if machine_target() != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def wait_for(tensors: Iterable[Any]) -> None:
+    """An engine has a stream of its own, so work on the program's streams must be over before it runs."""
+    if any(getattr(tensor, "is_cuda", False) for tensor in tensors):
+        import torch
+
+        torch.cuda.synchronize()
