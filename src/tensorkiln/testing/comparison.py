@@ -29,6 +29,8 @@ def assert_close(
     got, want = np.asarray(got), np.asarray(want)
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         raise AssertionError(f"got {got.dtype}{list(got.shape)}, but want {want.dtype}{list(want.shape)}")
+    if np.array_equal(got, want):  # spares large arrays the copies in float64
+        return
     usual_rtol, usual_atol = _TOLERANCES.get(want.dtype, (0.0, 0.0))
     rtol, atol = usual_rtol if rtol is None else rtol, usual_atol if atol is None else atol
     with np.errstate(all="ignore"):
