@@ -1,0 +1,8 @@
+"""CINN's graph-building interface, translated onto tensorkiln."""
+
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.cinn import common, framework, frontend, runtime
+from tensorkiln.compat.cinn.common import Target, Type
+
+__all__ = ["Target", "Type", "common", "framework", "frontend", "runtime"]
+__getattr__ = not_offered(__name__)

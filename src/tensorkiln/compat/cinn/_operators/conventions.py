@@ -1,0 +1,89 @@
+"""The habits that CINN's operators share, where they are not ours."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import tensorkiln as tk
+from tensorkiln import Value, ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
+from tensorkiln.compat.cinn._operators.table import Function
+
+
+def check_same_dtype(*operands: Value) -> None:
+    """CINN never promotes."""
+    if len({x.dtype for x in operands}) > 1:
+        found = ", ".join(str(x.type) for x in operands)
+        raise ArgumentError(f"the operands must have one dtype, but are {found}; convert with cast")
+
+
+def check_choice(role: str, choice: str, choices: Collection[str]) -> None:
+    if choice not in choices:
+        raise InvalidValueError(f"{role} must be one of {', '.join(choices)}, not {choice!r}")
+
+
+def check_rank(x: Value, rank: int, role: str) -> None:
+    if x.ndim != rank:
+        raise ShapeError(f"{role} must have rank {rank}, but is {x.type}")
+
+
+def from_front(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+    return operator.index(axis) % rank
+
+
+def converted(x: Value, dtype: DType) -> Value:
+    return ops.asarray(x, dtype=dtype)
+
+
+def widened(x: Value) -> Value:
+    """`x` in the dtype that it is computed in, so that attributes aren't rounded to 16 bits."""
+    return converted(x, dtypes.computed_as(x.dtype))
+
+
+def at_least_vector(x: Value) -> Value:
+    """A result that has lost all its axes has shape [1]."""
+    return x if x.ndim else ops.reshape(x, (1,))
+
+
+def accepting_scalars(function: Function) -> Function:
+    """Let an operator that works along an axis treat rank 0 as shape [1], and give rank 0 back."""
+
+    @functools.wraps(function)
+    def extended(x: Value, *args: Any, **kwargs: Any) -> Value | Sequence[Value]:
+        result = function(at_least_vector(x), *args, **kwargs)
+        if x.ndim:
+            return result
+        return ops.reshape(result, ()) if isinstance(result, Value) else [ops.reshape(y, ()) for y in result]
+
+    return extended
+
+
+def channel_axis(data_format: str) -> int:
+    check_choice("the data format", data_format, ("NCHW", "NHWC", "AnyLayout"))
+    return -1 if data_format == "NHWC" else 1
+
+
+def window_padding(widths: Sequence[int], algorithm: str) -> str | list[tuple[int, int]]:
+    """`widths` is [height, width] or [top, left, bottom, right]."""
+    check_choice("padding_algorithm", algorithm, ("EXPLICIT", "SAME", "VALID"))
+    if algorithm != "EXPLICIT":
+        return algorithm.lower()
+    if len(widths) not in (2, 4):
+        raise ShapeError(f"the padding must have 2 or 4 entries, not {list(widths)}")
+    return list(zip(widths[:2], widths[-2:], strict=True))
+
+
+def gradients(
+    function: Callable[..., Value | Sequence[Value]], operands: Sequence[Value], *cotangents: Value
+) -> list[Value]:
+    """The gradient of `function` for each operand, even if one is made from another or is the same."""
+    separate = [ops.astype(x, x.dtype) for x in operands]  # a new node each
+    result = function(*separate)
+    return list(tk.vjp([result] if isinstance(result, Value) else result, separate, cotangents))
