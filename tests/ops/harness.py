@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from tensorkiln import ops
+from tensorkiln import ops, testing
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Graph
 from tensorkiln.ir.leaves import input
@@ -190,10 +190,9 @@ def pytorch(function):
 
 def assert_close(actual, expected, context="", slack=1):
     """Equal in dtype and shape, and in value up to rounding."""
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
-    if expected.dtype not in dtypes.FLOATS:
-        np.testing.assert_array_equal(actual, expected, err_msg=str(context))
-        return
-    tolerance = TOLERANCES[expected.dtype] * slack
-    wide = (x.astype(np.float64) for x in (actual, expected))
-    np.testing.assert_allclose(*wide, rtol=tolerance, atol=tolerance, err_msg=str(context))
+    tolerance = TOLERANCES.get(expected.dtype, 0) * slack
+    try:
+        testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+    except AssertionError as mismatch:
+        mismatch.add_note(str(context))
+        raise

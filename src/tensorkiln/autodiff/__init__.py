@@ -7,9 +7,12 @@ moves        ... for index maps, gather and scatter
 folds        ... for reductions, scans and softmax
 products     ... for matmul, convolution and triangular matrices
 pooling      ... for window reductions
+selection    what the rules for maxima and products share
+
+Importing a file of rules enters them in the table.
 """
 
-from tensorkiln.autodiff import elementwise, folds, moves, pooling, products  # noqa: F401 (they add rules)
+from tensorkiln.autodiff import elementwise, folds, moves, pooling, products  # noqa: F401
 from tensorkiln.autodiff.reverse import pull_back
 
 __all__ = ["pull_back"]

@@ -19,19 +19,19 @@ Formula = Callable[..., Node] | None
 
 def _if_ahead(g: Node, ahead: Node, behind: Node) -> Node:
     """The share of one operand of `maximum`. A tie is split evenly."""
-    return where(ahead < behind, 0, where(ahead == behind, g * 0.5, g))
+    return where(ahead < behind, 0, where(ops.equal(ahead, behind), g * 0.5, g))
 
 
 def _pow_base(g: Node, y: Node, base: Node, exponent: Node) -> Node:
-    return g * exponent * base ** where(exponent == 0, 1, exponent - 1)  # 0 ** -1 would make a NaN
+    return g * exponent * base ** where(ops.equal(exponent, 0), 1, exponent - 1)  # 0 ** -1 would make a NaN
 
 
 def _pow_exponent(g: Node, y: Node, base: Node, exponent: Node) -> Node:
-    return g * y * ops.log(where((base == 0) & (exponent >= 0), 1, base))
+    return g * y * ops.log(where(ops.equal(base, 0) & (exponent >= 0), 1, base))
 
 
 def _logaddexp(g: Node, this: Node, other: Node) -> Node:
-    return g * sigmoid(where(ops.isinf(this) & (this == other), 0, this - other))
+    return g * sigmoid(where(ops.isinf(this) & ops.equal(this, other), 0, this - other))
 
 
 def _exponential_unit(g: Node, x: Node, slope: float, rate: float = 1.0) -> Node:

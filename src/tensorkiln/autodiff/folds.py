@@ -46,7 +46,7 @@ def _scan(node: Node, g: Node, place: int) -> Node:
         return sum_from_here(g)
     if kind == "prod":
         # A factor is divided out of the products. The first zero can't be, and later ones have no effect.
-        is_first_zero = (x == 0) & (ops.scan(is_zero(x), "sum", axis) == 1)
+        is_first_zero = ops.equal(x, 0) & ops.equal(ops.scan(is_zero(x), "sum", axis), 1)
         without_it = ops.scan(ops.where(is_first_zero, 1, x), "prod", axis)
         return ops.where(
             is_first_zero, sum_from_here(g * without_it), sum_from_here(g * node) / unless_zero(x)
@@ -59,7 +59,7 @@ def _scan(node: Node, g: Node, place: int) -> Node:
 @gradient_of(ops.softmax)
 def _softmax(node: Node, g: Node, place: int) -> Node:
     # A row that is masked entirely is NaN. Attention discards it, and so must its gradient.
-    weights = ops.where(ops.isnan(node) & (g == 0), 0, widened(node))
+    weights = ops.where(ops.isnan(node) & ops.equal(g, 0), 0, widened(node))
     return weights * (g - ops.reduce(g * weights, "sum", node.attrs["axis"]))
 
 

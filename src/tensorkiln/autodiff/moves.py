@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from tensorkiln import ops
 from tensorkiln.autodiff.registry import gradient_of
-from tensorkiln.autodiff.selection import is_extreme, is_zero, product_of_others, unless_zero
+from tensorkiln.autodiff.selection import is_extreme, is_zero, unless_zero
 from tensorkiln.ir import Node
 from tensorkiln.ops._axes import permuted, reshaped
 from tensorkiln.ops._operands import widened
 from tensorkiln.ops._slices import Span, narrow, sliced
+from tensorkiln.ops._views import sliding_windows
 from tensorkiln.symbolic import Size, product
 
 
@@ -71,6 +72,13 @@ def _advanced_index(node: Node, g: Node, place: int) -> Node:
     return permuted(sums, [order.index(each) for each in range(x.ndim)])
 
 
+@gradient_of(sliding_windows)
+def _sliding_windows(node: Node, g: Node, place: int) -> Node | None:
+    windows, taps = ops.iota(node.attrs["count"]), ops.iota(node.attrs["taps"])
+    places = windows[:, None] * node.attrs["stride"] + taps * node.attrs["dilation"]
+    return _advanced_index(ops.advanced_index(node.args[0], [places], axis=node.attrs["axis"]), g, place)
+
+
 @gradient_of(ops.index_put)
 def _index_put(node: Node, g: Node, place: int) -> Node:
     x, updates, *indices = map(widened, node.args)
@@ -87,7 +95,8 @@ def _index_put(node: Node, g: Node, place: int) -> Node:
     if combine == "prod":
         zeros = ops.index_put(is_zero(x), indices, is_zero(updates), combine="sum")
         others = ops.index_put(unless_zero(x), indices, unless_zero(updates), combine="prod")
-        return at_term(g) * product_of_others((x, updates)[place], at_term(zeros), at_term(others))
+        factor = (x, updates)[place]
+        return ops.where(at_term(zeros) > is_zero(factor), 0, at_term(g * others) / unless_zero(factor))
     wins = is_extreme(x, node), is_extreme(updates, ops.advanced_index(node, indices))
     ties = ops.index_put(ops.astype(wins[0], g.dtype), indices, wins[1], combine="sum")
     return ops.where(wins[place], at_term(g / ties), 0)
@@ -98,4 +107,6 @@ def _is_last(x: Node, indices: list[Node]) -> Node:
     picked = ops.broadcast_arrays(*indices)[0].shape
     turns = reshaped(ops.iota(product(picked)), picked)
     last = ops.index_put(ops.zeros(x.shape[: len(indices)], dtype=turns.dtype), indices, turns)
-    return reshaped(ops.advanced_index(last, indices) == turns, picked + (1,) * (x.ndim - len(indices)))
+    return reshaped(
+        ops.equal(ops.advanced_index(last, indices), turns), picked + (1,) * (x.ndim - len(indices))
+    )

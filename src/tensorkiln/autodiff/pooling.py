@@ -2,103 +2,138 @@
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from tensorkiln import ops
 from tensorkiln.autodiff.registry import gradient_of
-from tensorkiln.autodiff.selection import is_extreme, is_zero, product_of_others, unless_zero
+from tensorkiln.autodiff.selection import is_extreme, is_zero, unless_zero
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Node
-from tensorkiln.ir.types import Shape
 from tensorkiln.ops._axes import along
-from tensorkiln.ops._geometry import spans_of
-from tensorkiln.ops._operands import widened
-from tensorkiln.ops._windows import Padding
-from tensorkiln.symbolic import ceil_div, product
+from tensorkiln.ops._operands import cast, widened
+from tensorkiln.ops._slices import narrow
+from tensorkiln.ops._views import sliding_windows
+from tensorkiln.symbolic import Size, ceil_div, maximum
+
+_NO_PLACE = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Windows:
-    """Windows that slide along adjacent axes, from axis `first` on. The methods give each such axis a
-    partner after it, which runs over the taps of a window or over the windows that cover an element."""
+class Slide(NamedTuple):
+    """How windows slide along an axis of `size` elements."""
 
-    first: int
-    sizes: Shape
-    counts: Shape
-    taps: Shape
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    padding: Padding
+    size: Size
+    windows: Size
+    taps: Size
+    stride: int
+    dilation: int
+    padding: tuple[Size, Size]
 
     @property
-    def partners(self) -> list[int]:
-        return [self.first + 2 * axis + 1 for axis in range(len(self.sizes))]
+    def span(self) -> Size:
+        return (self.taps - 1) * self.dilation + 1
 
-    def per_window(self, x: Node) -> Node:
-        """`x` with partners of size 1."""
-        return ops.expand_dims(x, self.partners)
+    @property
+    def overlap(self) -> Size:
+        """The most windows that lie over one element."""
+        return ceil_div(self.span, self.stride)
 
-    def pair(self, axis: int, length: Shape) -> tuple[Node, Node]:
-        """The positions along a sliding axis and along its partner."""
-        rank = 2 * len(self.sizes)
-        return along(ops.iota(length[0]), 2 * axis, rank), along(ops.iota(length[1]), 2 * axis + 1, rank)
+    @property
+    def steps(self) -> Size:
+        """How many strides reach past the last element."""
+        return ceil_div(self.padding[0] + self.size, self.stride)
 
-    def contents(self, x: Node, fill: float) -> Node:
-        """The elements of each window, with `fill` for padding."""
-        places = []
-        for axis, (stride, dilation) in enumerate(zip(self.strides, self.dilations, strict=True)):
-            window, tap = self.pair(axis, (self.counts[axis], self.taps[axis]))
-            places.append(window * stride + tap * dilation)
-        rest = x.ndim - self.first - len(self.sizes)
-        padded = ops.constant_pad(x, [(0, 0)] * self.first + [*self.padding] + [(0, 0)] * rest, fill)
-        return ops.advanced_index(padded, places, axis=self.first)
 
-    def covering(self) -> tuple[list[Node], Node, Node]:
-        """For each element: the windows that may cover it, whether they do, and with which tap."""
-        windows, covers, taps = [], [], []
-        for axis, span in enumerate(spans_of(self.taps, self.dilations)):
-            stride, dilation, count = self.strides[axis], self.dilations[axis], self.counts[axis]
-            place, earlier = self.pair(axis, (self.sizes[axis], ceil_div(span, stride)))
-            place = place + self.padding[axis][0]
-            window, offset = place // stride - earlier, place % stride + earlier * stride
-            windows.append(ops.clip(window, 0, count - 1))
-            covers += [window >= 0, window < count, offset < span, offset % dilation == 0]
-            taps.append(offset // dilation * product(self.taps[axis + 1 :]))
-        return windows, functools.reduce(ops.bitwise_and, covers), functools.reduce(ops.add, taps)
+Slides = Mapping[int, Slide]  # by axis, in order
+
+
+def window_contents(x: Node, slides: Slides) -> Node:
+    """`x`, padded with zeros, with each sliding axis replaced by two: the window and the tap."""
+    x = ops.constant_pad(x, [slides[axis].padding if axis in slides else (0, 0) for axis in range(x.ndim)])
+    for axis, slide in reversed(list(slides.items())):
+        x = sliding_windows(x, axis, slide.windows, slide.taps, slide.stride, slide.dilation)
+    return x
+
+
+def tap_axes(slides: Slides) -> list[int]:
+    return [axis + earlier + 1 for earlier, axis in enumerate(slides)]
+
+
+class _Cover:
+    """Splits each sliding axis in three. The element `step * stride + phase` of the padded axis lies
+    under the same few windows whatever its phase, and the third axis runs over those."""
+
+    def __init__(self, slides: Slides, rank: int) -> None:
+        self._slides = slides
+        self._window_axes = [axis + 2 * earlier + 2 for earlier, axis in enumerate(slides)]
+        self.offsets: list[Node] = []  # for each sliding axis, how far into the window the element lies
+        for axis, slide in zip(self._window_axes, slides.values(), strict=True):
+            back = slide.overlap - 1 - along(ops.iota(slide.overlap), axis, rank + 2 * len(slides))
+            phase = along(ops.iota(slide.stride), axis - 1, rank + 2 * len(slides))
+            self.offsets.append(back * slide.stride + phase)
+
+    def over_elements(self, per_window: Node) -> Node:
+        """For each step, the values of the windows over it. A window that doesn't exist has 0."""
+        widths: list[tuple[Size, Size]] = [(0, 0)] * per_window.ndim
+        for axis, slide in self._slides.items():
+            widths[axis] = (slide.overlap - 1, maximum(slide.steps - slide.windows, 0))
+        x = ops.constant_pad(per_window, widths)
+        for axis, slide in reversed(list(self._slides.items())):
+            x = ops.expand_dims(sliding_windows(x, axis, slide.steps, slide.overlap, 1, 1), axis + 1)
+        return x
+
+    def total(self, shares: Node) -> Node:
+        """Add up each element's shares, and join its step and phase again."""
+        x = ops.sum(shares, axis=self._window_axes)
+        for axis, slide in self._slides.items():
+            x = ops.broadcast_to(x, (*x.shape[: axis + 1], slide.stride, *x.shape[axis + 2 :]))
+            x = narrow(ops.flatten(x, axis, axis + 1), axis, slide.padding[0], slide.size)
+        return x
+
+    def spread(self, per_window: Node) -> Node:
+        """For each element, the sum of the values of the windows that have a tap on it."""
+        shares = self.over_elements(per_window)
+        for offset, slide in zip(self.offsets, self._slides.values(), strict=True):
+            if slide.dilation != 1 or slide.span % slide.stride != 0:
+                shares = ops.where((offset < slide.span) & ops.equal(offset % slide.dilation, 0), shares, 0)
+        return self.total(shares)
 
 
 @gradient_of(ops.window_reduce)
 def _window_reduce(node: Node, g: Node, place: int) -> Node:
     x, kind = widened(node.args[0]), node.attrs["kind"]
-    geometry = [node.attrs[name] for name in ("window", "strides", "dilations", "padding")]
-    moving = [axis for axis, each in enumerate(zip(*geometry, strict=True)) if each != (1, 1, 1, (0, 0))]
-    if not moving:
+    geometry = (node.attrs[name] for name in ("window", "strides", "dilations", "padding"))
+    every_axis = enumerate(map(Slide, x.shape, node.shape, *geometry))
+    slides = {
+        axis: each for axis, each in every_axis if (each.taps, each.stride, each.padding) != (1, 1, (0, 0))
+    }
+    if not slides:
         return g
-    first, end = moving[0], moving[-1] + 1
-    windows = Windows(first, *(each[first:end] for each in (x.shape, node.shape, *geometry)))
-    indices, covers, tap = windows.covering()
-
-    def aligned(per_place: Node) -> Node:
-        return ops.reshape(per_place, per_place.shape + (1,) * (x.ndim - end))
-
-    def over_element(per_window: Node) -> Node:
-        return ops.advanced_index(per_window, indices, axis=first)
-
-    shares, covers = over_element(g), aligned(covers)
+    cover = _Cover(slides, x.ndim)
+    if kind == "sum":
+        return cover.spread(g)
     if kind == "prod":
-        zeros = ops.window_reduce.apply([is_zero(x)], {**node.attrs, "kind": "sum"})
-        others = ops.window_reduce.apply([unless_zero(x)], node.attrs)
-        shares = shares * product_of_others(windows.per_window(x), over_element(zeros), over_element(others))
-    elif kind != "sum":
-        # As in PyTorch, the first of equal elements takes all.
-        wins = is_extreme(
-            windows.contents(x, dtypes.reduction_identity(kind, x.dtype)), windows.per_window(node)
-        )
-        numbers = ops.reshape(
-            ops.iota(product(windows.taps)), [n for taps in windows.taps for n in (1, taps)]
-        )
-        candidates = ops.where(wins, aligned(ops.astype(numbers, "int32")), product(windows.taps))
-        winners = ops.min(candidates, axis=windows.partners)
-        covers = covers & (over_element(winners) == aligned(ops.astype(tap, "int32")))
-    return ops.sum(ops.where(covers, shares, 0), axis=windows.partners)
+        # A factor is divided out of its windows. A zero matters only where it is the only one.
+        zeros = node.op.apply([is_zero(x)], {**node.attrs, "kind": "sum"})
+        for_zeros = ops.where(ops.equal(zeros, 1), g * node.op.apply([unless_zero(x)], node.attrs), 0)
+        return ops.where(ops.equal(x, 0), cover.spread(for_zeros), cover.spread(g * node) / unless_zero(x))
+    # As in PyTorch, the first of equal elements takes all.
+    axes = tap_axes(slides)
+    wins = is_extreme(window_contents(x, slides), ops.expand_dims(node, axes))
+    if any(slide.padding != (0, 0) for slide in slides.values()):
+        wins = wins & window_contents(ops.full(x.shape, True), slides)
+    taps = [
+        along(ops.iota(slide.taps) * slide.dilation, axis, wins.ndim)
+        for axis, slide in zip(axes, slides.values(), strict=True)
+    ]
+    winners = ops.min(ops.where(wins, _place_in_window(taps, slides), _NO_PLACE), axis=axes)
+    is_winner = ops.equal(cover.over_elements(winners), _place_in_window(cover.offsets, slides))
+    return cover.total(ops.where(is_winner, cover.over_elements(g), 0))
+
+
+def _place_in_window(offsets: list[Node], slides: Slides) -> Node:
+    """One number for the offsets on all axes, in row-major order."""
+    place = offsets[0]
+    for offset, slide in zip(offsets[1:], list(slides.values())[1:], strict=True):
+        place = place * (slide.overlap * slide.stride) + offset
+    return cast(place, dtypes.int32)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln import ops
-from tensorkiln.autodiff.pooling import Windows
+from tensorkiln.autodiff.pooling import Slide, tap_axes, window_contents
 from tensorkiln.autodiff.registry import gradient_of
 from tensorkiln.ir import Node
 from tensorkiln.ops._axes import reshaped
@@ -63,12 +63,12 @@ def _conv(node: Node, g: Node, place: int) -> Node:
 
 def _depthwise_weight(node: Node, g: Node) -> Node:
     """A tile of a product would hold a single column, so sum along the channels' own lanes."""
-    (x, weight), groups, count = node.args, node.attrs["groups"], node.ndim - 2
+    (x, weight), groups = node.args, node.attrs["groups"]
     geometry = (node.attrs[name] for name in ("strides", "dilations", "padding"))
-    windows = Windows(1, x.shape[1:-1], node.shape[1:-1], weight.shape[:-2], *geometry)
-    patches = ops.expand_dims(windows.contents(widened(x), fill=0), -1)
-    g = windows.per_window(reshaped(widened(g), (*g.shape[:-1], groups, weight.shape[-1] // groups)))
-    return reshaped(ops.reduce(patches * g, "sum", (0, *range(1, 2 * count, 2))), weight.shape)
+    slides = dict(enumerate(map(Slide, x.shape[1:-1], node.shape[1:-1], weight.shape[:-2], *geometry), 1))
+    patches, taps = ops.expand_dims(window_contents(widened(x), slides), -1), tap_axes(slides)
+    g = ops.expand_dims(reshaped(widened(g), (*g.shape[:-1], groups, weight.shape[-1] // groups)), taps)
+    return reshaped(ops.reduce(patches * g, "sum", [0, *(axis - 1 for axis in taps)]), weight.shape)
 
 
 @gradient_of(ops.cholesky)

@@ -49,6 +49,8 @@ def grad(of: Value | Function, /, wrt: Any = 0) -> Any:
         return _gradient_function(of, wrt)
     if not isinstance(of, Value) or of.dtype not in dtypes.FLOATS:
         raise ArgumentError(f"grad takes a function or a graph value of a float dtype, not {of!r}")
+    if isinstance(wrt, int):
+        raise ArgumentError("for a graph value, wrt must be the values to differentiate by")
     if product(of.shape) != 1:
         raise ShapeError(f"grad needs a scalar, not {of.type}: sum it, or give vjp a cotangent")
     return vjp(of, wrt, ops.ones_like(of))

@@ -11,6 +11,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import InvalidValueError, ShapeError
 from tensorkiln.ir.leaves import ShapeLike, SizeLike, as_shape, as_size
+from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Trait, primitive
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._operands import (
@@ -118,6 +119,25 @@ def strided_slice(x: Operand, /, starts: ShapeLike, steps: Sequence[int], shape:
     if 0 in strides:
         raise InvalidValueError("a step can't be 0")
     return Arguments(as_value(x), starts=as_shape(starts), steps=strides, shape=as_shape(shape))
+
+
+def _slid(
+    require: Require, shape: Shape, *, axis: int, count: Size, taps: Size, stride: int, dilation: int
+) -> Shape:
+    _require_sizes(require, (count, taps))
+    fits = at_least(shape[axis] - 1, (count - 1) * stride + (taps - 1) * dilation)
+    require(any_of(fits, equal(count, 0)), "the last window leaves the tensor")
+    return with_size(shape, axis, count, taps)
+
+
+def _slide(x: Array, *, axis: int, count: int, taps: int, stride: int, dilation: int) -> Any:
+    return x[(slice(None),) * axis + (np.arange(count)[:, None] * stride + np.arange(taps) * dilation,)]
+
+
+@primitive(infer=tensor_rule(same_dtype(), _slid), reference=_slide, traits=_VIEW)
+def sliding_windows(x: Value, /, axis: int, count: Size, taps: Size, stride: int, dilation: int) -> Arguments:
+    """Replace an axis by two, whose element (i, j) is its `i * stride + j * dilation`. Gradients use it."""
+    return Arguments(x, axis=axis, count=count, taps=taps, stride=stride, dilation=dilation)
 
 
 def _padded(require: Require, shape: Shape, fill: Shape, *, widths: tuple[tuple[Size, Size], ...]) -> Shape:

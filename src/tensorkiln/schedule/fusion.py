@@ -23,6 +23,7 @@ from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ops._products import attention, attention_scores
+from tensorkiln.ops._views import sliding_windows
 from tensorkiln.program.kernel import Kind
 from tensorkiln.schedule.groups import ANCHORS, Group, is_piecewise
 from tensorkiln.schedule.index_maps import axes_for, index_of, source_index
@@ -218,7 +219,7 @@ def _read_repeatedly(graph: Graph) -> set[Node]:
     readers = Counter([*ends, *(arg for node in graph.nodes for arg in set(node.args))])
     found = {node for node, count in readers.items() if count > 1}
     for node in reversed(graph.nodes):
-        if node.op in (ops.window_reduce, ops.argsort, attention, attention_scores):
+        if node.op in (ops.window_reduce, sliding_windows, ops.argsort, attention, attention_scores):
             found.update(node.args)
         elif node.op is ops.advanced_index:
             found.update(arg for arg in node.args if arg is node.args[0] or arg.shape != node.shape)

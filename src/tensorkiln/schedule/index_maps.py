@@ -8,6 +8,7 @@ from typing import TypeAlias
 from tensorkiln import ops
 from tensorkiln.ir import Node
 from tensorkiln.ir.types import Shape
+from tensorkiln.ops._views import sliding_windows
 from tensorkiln.program.kernel import Axes, extent
 from tensorkiln.symbolic import Size, Symbol, flatten, minimum, product, provably, unflatten
 
@@ -41,6 +42,10 @@ def source_index(view: Node, index: Index) -> Index:
         return tuple(index[view.attrs["axes"].index(axis)] for axis in range(len(index)))
     if view.op is ops.broadcast_to:
         return broadcast_index(index, view.shape, source)
+    if view.op is sliding_windows:
+        axis = view.attrs["axis"]
+        place = index[axis] * view.attrs["stride"] + index[axis + 1] * view.attrs["dilation"]
+        return (*index[:axis], place, *index[axis + 2 :])
     places = zip(view.attrs["starts"], view.attrs["steps"], index, strict=True)
     return tuple(start + step * position for start, step, position in places)
 

@@ -1,5 +1,8 @@
-"""Checking an operator against a reference."""
+"""Checking an operator's values and gradients against a reference, over a matrix of cases."""
 
+from tensorkiln.testing.cases import Case, matrix
 from tensorkiln.testing.comparison import assert_close
+from tensorkiln.testing.harness import check
+from tensorkiln.testing.references import pytorch
 
-__all__ = ["assert_close"]
+__all__ = ["Case", "assert_close", "check", "matrix", "pytorch"]

@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from tests.ops.cases import elementwise, indexing, layout, networks, products, reductions
+from tests.ops.cases import elementwise, indexing, layout, networks, products, reductions, special
 
 CASES = [
     case
-    for family in (elementwise, layout, indexing, reductions, products, networks)
+    for family in (elementwise, layout, indexing, reductions, products, networks, special)
     for case in family.CASES
 ]
 
