@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-gpu lint clean
 .NOTPARALLEL:
 
 demo: .venv/has-package
@@ -14,6 +14,10 @@ demo: .venv/has-package
 
 test: .venv/has-tests
 	$(BIN)/python -m pytest --quiet --numprocesses 2
+
+# Needs an NVIDIA GPU, and an environment whose PyTorch is built for it.
+test-gpu:
+	$(PYTHON) -m pytest --quiet --numprocesses auto --target cuda tests/backends tests/ops
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

@@ -118,3 +118,10 @@ def test_use_after_a_fork_is_refused(engine):
 def test_a_saved_engine_loads(engine, tmp_path):
     engine.save(tmp_path / "engine.kiln")
     assert_close(tk.load(tmp_path / "engine.kiln")(x := noise(7, 256)), answer(x))
+
+
+def test_jit_takes_device_tensors():
+    scaled = tk.jit(lambda x, scale: x * scale, target="cuda")
+    for rows in (1, 50):
+        x, scale = torch.randn(rows, 48, device="cuda"), torch.randn(48, device="cuda")
+        assert torch.equal(torch.from_dlpack(scaled(x, scale)), x * scale)

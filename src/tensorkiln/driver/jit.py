@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.backends.host_arrays import as_host_array
+from tensorkiln.backends.host_arrays import as_host_array, is_on_gpu
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ArgumentError, ShapeError, located
 from tensorkiln.driver import api
@@ -102,12 +102,19 @@ class _Dispatcher:
         arrays, kinds = [], list[_ArrayKind | _Static]()
         for leaf in leaves:
             if _is_array(leaf):
-                arrays.append(array := as_host_array(leaf, writable=False))
+                arrays.append(array := self._adopt(leaf))
                 kinds.append(_ArrayKind(array.dtype, array.ndim))
             else:
                 kinds.append(_as_static(leaf))
         engine, results = self._choice(_Signature(structure, tuple(kinds)), tuple([x.shape for x in arrays]))
         return unflatten(results, iter(engine._execute(arrays, None)))
+
+    def _adopt(self, array: Any) -> Any:
+        if self._target.startswith("cuda") and is_on_gpu(array):
+            from tensorkiln.backends.cuda.arrays import borrow
+
+            return borrow(array, writable=False)
+        return as_host_array(array, writable=False)
 
     def _apply(self, structure: Structure, leaves: list[Any]) -> Any:
         args, kwargs = unflatten(structure, iter(leaves))

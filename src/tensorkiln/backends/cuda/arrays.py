@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from tensorkiln.backends.cuda import dlpack
-from tensorkiln.backends.cuda.gpu import DEFAULT_STREAM, Gpu
+from tensorkiln.backends.cuda.gpu import DEFAULT_STREAM, Gpu, the_gpu
 from tensorkiln.backends.host_arrays import address_of
 from tensorkiln.base.dtypes import Array, DType
+from tensorkiln.base.errors import ArgumentError, InvalidValueError
 
 _GRANULE = 512
 
@@ -40,6 +42,10 @@ class DeviceArray:
     def __del__(self) -> None:
         if self._allocated:
             self._gpu.free(self._address, self._allocated)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -89,3 +95,27 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)} on cuda:{self._gpu.number}>"
+
+
+def borrow(value: Any, writable: bool) -> DeviceArray:
+    """Another library's tensor on the GPU, with no copy, and with the stream on which it is ready."""
+    if isinstance(value, DeviceArray):
+        return value
+    gpu, torch = the_gpu(), sys.modules.get("torch")
+    try:
+        if torch and isinstance(value, torch.Tensor):
+            # Working on the caller's own stream orders what we write to `out` as well.
+            number = value.device.index
+            stream = torch.cuda.current_stream(number).cuda_stream
+            capsule = torch.utils.dlpack.to_dlpack(value if writable else value.contiguous())
+        else:
+            number, stream = value.__dlpack_device__()[1], DEFAULT_STREAM
+            capsule = value.__dlpack__(stream=dlpack.LEGACY_STREAM)
+    except (BufferError, RuntimeError) as error:
+        raise ArgumentError(f"the tensor can't be read through DLPack: {error}") from None
+    if number != gpu.number:
+        raise InvalidValueError(f"the tensor is on GPU {number}, but the engine is on GPU {gpu.number}")
+    address, shape, dtype, is_dense = dlpack.describe(capsule)
+    if not is_dense:
+        raise InvalidValueError("a tensor on the GPU must be contiguous")
+    return DeviceArray(gpu, shape, dtype, stream, (address, capsule))

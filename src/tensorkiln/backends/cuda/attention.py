@@ -45,7 +45,7 @@ def emit_attention(kernel: Kernel, card: Card) -> Iterator[Variant]:
 
 
 def _without_factors(kernel: Kernel, position: int) -> tuple[int, float]:
-    """An operand less its widening and its constant scales, so that it can go from memory to a tensor core."""
+    """An operand less its widening and constant scales, so that it can go straight to a tensor core."""
     factor = 1.0
     while True:
         each = kernel.body[position]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import weakref
 from collections import OrderedDict
@@ -11,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkiln.backends.cuda import dlpack
-from tensorkiln.backends.cuda.arrays import DeviceArray
+from tensorkiln.backends.cuda.arrays import DeviceArray, borrow
 from tensorkiln.backends.cuda.binary import TRITON_POINTERS, Binary
 from tensorkiln.backends.cuda.frame import SCRATCH_BYTES, VECTOR
 from tensorkiln.backends.cuda.gpu import DEFAULT_STREAM, Gpu
@@ -20,7 +18,6 @@ from tensorkiln.backends.cuda.launches import Launch, Launcher
 from tensorkiln.backends.cuda.source import FUNCTION
 from tensorkiln.backends.host_arrays import address_of, as_host_array, is_on_gpu
 from tensorkiln.base.dtypes import Array, DType, uint8
-from tensorkiln.base.errors import ArgumentError, InvalidValueError
 from tensorkiln.program.protocols import ALIGNMENT, Call
 
 _KEPT_GRAPHS = 16  # for each stage and set of sizes
@@ -89,36 +86,14 @@ class CudaDevice:
         return addresses
 
     def adopt(self, value: Any, writable: bool) -> DeviceArray:
-        given = self._borrow(value, writable) if is_on_gpu(value) else as_host_array(value, writable)
+        given = borrow(value, writable) if is_on_gpu(value) else as_host_array(value, writable)
+        if isinstance(given, DeviceArray) and given._stream != DEFAULT_STREAM:
+            self._run.stream = given._stream
         if isinstance(given, DeviceArray) and given._address % VECTOR == 0:
             return given
         copy = self.empty(given.shape, given.dtype)
         copy._fill_from(given, self._stream)
         return copy
-
-    def _borrow(self, value: Any, writable: bool) -> DeviceArray:
-        if isinstance(value, DeviceArray):
-            return value
-        torch = sys.modules.get("torch")
-        try:
-            if torch and isinstance(value, torch.Tensor):
-                # Work goes on the caller's own stream, so neither side has to wait for the other.
-                number = value.device.index
-                self._run.stream = torch._C._cuda_getCurrentRawStream(number)
-                capsule = torch.utils.dlpack.to_dlpack(value if writable else value.contiguous())
-            else:
-                number = value.__dlpack_device__()[1]
-                capsule = value.__dlpack__(stream=self._stream or dlpack.LEGACY_STREAM)
-        except (BufferError, RuntimeError) as error:
-            raise ArgumentError(f"the tensor can't be read through DLPack: {error}") from None
-        if number != self._gpu.number:
-            raise InvalidValueError(
-                f"the tensor is on GPU {number}, but the engine is on GPU {self._gpu.number}"
-            )
-        address, shape, dtype, is_dense = dlpack.describe(capsule)
-        if not is_dense:
-            raise InvalidValueError("a tensor on the GPU must be contiguous")
-        return DeviceArray(self._gpu, shape, dtype, self._stream, (address, capsule))
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         return DeviceArray(self._gpu, shape, dtype, self._stream)
@@ -183,7 +158,7 @@ class CudaDevice:
             if not is_on_gpu(array):
                 tensor._download(as_host_array(array, writable=True), self._stream)
             elif tensor._lender is None and tensor is not array:  # it was misaligned, so we wrote to a copy
-                self._borrow(array, writable=True)._fill_from(tensor, self._stream)
+                borrow(array, writable=True)._fill_from(tensor, self._stream)
         if not any(map(is_on_gpu, feeds)):
             targets = {id(tensor) for tensor, _ in written}
             results = [result if id(result) in targets else self.read(result) for result in results]

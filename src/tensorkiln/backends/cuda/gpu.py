@@ -94,7 +94,7 @@ class Gpu:
         self.call(self.api.cuCtxSetCurrent, self._context)
 
     def switch_to(self, stream: int) -> None:
-        """Order `stream` after all our work so far. Memory can then be reused whichever stream had it last."""
+        """Order `stream` after all our work so far, so that it may reuse memory that another had."""
         self.activate()
         if stream != self._stream:
             self.call(self.api.cuEventRecord, self._handover, self._stream)
@@ -102,7 +102,7 @@ class Gpu:
             self._stream = stream
 
     def allocate(self, nbytes: int) -> int:
-        """Freed blocks are kept for their size, so repeated runs see the same addresses and replay a graph."""
+        """Freed blocks are kept by size, so repeated runs see the same addresses and replay a graph."""
         with self.lock:
             if self._idle.get(nbytes):
                 self._idle_bytes -= nbytes

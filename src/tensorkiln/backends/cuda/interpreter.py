@@ -50,7 +50,7 @@ def _dot(a: Any, b: Any, sums: Any, input_precision: str = "ieee") -> Any:
 
 
 def _reduce(x: Any, axis: int | None, combine: Any, keep_dims: bool = False) -> Any:
-    ufuncs = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+    ufuncs: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
     data = x.handle.data
     result = ufuncs[combine.__name__.removeprefix("combine_")].reduce(
         data, axis, data.dtype, keepdims=keep_dims
