@@ -38,6 +38,8 @@ def _scalar(value: int, scalar_type: Any) -> Any:
 
 def _cast(x: Any, dtype: Any) -> Any:
     """It holds bfloat16 as bits, and doesn't round to them as the hardware does."""
+    if dtype == tl.int1:
+        return _like(x, x.handle.data != 0, dtype)
     if x.dtype == tl.bfloat16:
         return _like(x, x.handle.data.view(dtypes.bfloat16).astype(np.float32), tl.float32).to(dtype)
     if dtype == tl.bfloat16:

@@ -72,7 +72,11 @@ class Block:
         )
         right = Block(self.source, str(other), self.dtype) if is_plain else self.like(other)
         result = self.dtype if dtype is None else dtype
-        return self.source.let(f"{self} {symbol} {right}", result, common_shape(self, right))
+        text, shape = f"{self} {symbol} {right}", common_shape(self, right)
+        # The interpreter mislabels a scalar truth value, which a cast that is otherwise idle puts right.
+        return self.source.let(
+            f"cast({text}, tl.int1)" if result == bool_ and not shape else text, result, shape
+        )
 
     def call(self, function: str, *others: Operand) -> Block:
         args = [self, *map(self.like, others)]
