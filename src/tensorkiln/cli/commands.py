@@ -136,6 +136,29 @@ def bench(
     display.show_times(times)
 
 
+@app.command()
+def profile(
+    source: Source,
+    inputs: Inputs = None,
+    shape: SeededShapes = None,
+    seed: Seed = None,
+    runs: Annotated[int, typer.Option(min=1, help="How many runs to take the median of.")] = 10,
+    target: Target = None,
+    threads: Threads = None,
+    recompile: Recompile = False,
+) -> None:
+    """Show where the time goes, kernel by kernel, against this machine's limits."""
+    shapes, (given, _) = parse_shapes(shape or []), read_inputs(inputs or [])
+    engine = _open(source, target, threads, recompile)
+    feeds, seeded = complete_feeds(engine.inputs, given, shapes, seed)
+    with display.progress() as report:
+        report("measuring", 0, 1)
+        measured = engine.profile(feeds, runs=runs)
+    display.show_arrays(feeds, seeded, {})
+    for line in measured._lines():
+        display.show(line)
+
+
 def _open(source: Path, target: str | None, threads: int | None, recompile: bool) -> Engine:
     with display.progress() as report:
         if _is_engine(source):

@@ -10,7 +10,9 @@ from typing import Any
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, UnsupportedError
 from tensorkiln.driver import engine_file
 from tensorkiln.driver.files import PathLike, replacing
+from tensorkiln.driver.limits import measure_limits
 from tensorkiln.driver.pipeline import Build
+from tensorkiln.driver.profile import Profile, profile_runs
 from tensorkiln.driver.weights import weight_values
 from tensorkiln.ir import Graph, TensorType
 from tensorkiln.ir.leaves import as_shape
@@ -113,6 +115,14 @@ class Engine:
             )
         results = self._execute(arrays, None)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def profile(self, feeds: Mapping[str, Any], *, runs: int = 10) -> Profile:
+        """Each launch's median time over so many runs, its work, and how near it is to the machine's limits."""
+        if not isinstance(runs, int) or runs < 1:
+            raise InvalidValueError(f"runs must be a positive integer, not {runs!r}")
+        self._execute(inputs := self._in_order(feeds), None)
+        limits = measure_limits(self._build.target, self._threads)
+        return profile_runs(self._executor, self._build.program, inputs, runs, limits)
 
     def _execute(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
         if self._obstacle is not None:

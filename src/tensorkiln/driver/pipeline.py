@@ -46,10 +46,10 @@ def build(graph: Graph, backend: Backend, progress: Progress) -> Build:
         graph = each(graph)
     progress("optimising", len(PASSES), len(PASSES) + 1)
     program, weights = schedule(graph, backend.target)
-    return Build(backend.target, program, weights, _generate(program, backend, progress))
+    return Build(backend.target, program, weights, generate_code(program, backend, progress))
 
 
-def _generate(program: Program, backend: Backend, progress: Progress) -> dict[str, bytes]:
+def generate_code(program: Program, backend: Backend, progress: Progress) -> dict[str, bytes]:
     units, cache = backend.units(program.kernels), CodeCache(backend.target)
     code: dict[str, bytes] = {}
     with ThreadPoolExecutor(backend.parallel_builds) as threads:

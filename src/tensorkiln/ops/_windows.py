@@ -120,3 +120,22 @@ def conv_channels_last(
     """Cross-correlate `x[batch, *space, channels]` with `weight[*window, channels / groups, outputs]`."""
     groups = as_count(groups, "groups")
     return Arguments(*promoted(x, weight), groups=groups, **_geometry(strides, padding, dilations))
+
+
+Matrix: TypeAlias = "tuple[tuple[float, ...], ...]"
+
+
+def _transformed(require: Require, shape: Shape, *, matrix: Matrix, axes: tuple[int, int]) -> Shape:
+    return tuple(len(matrix) if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _transform(x: Array, *, matrix: Matrix, axes: tuple[int, int]) -> Array:
+    for axis in axes:
+        x = np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
+    return x
+
+
+@primitive(infer=tensor_rule(same_dtype(dtypes.FLOATS), _transformed), reference=_transform)
+def transform_tiles(x: Operand, matrix: Array, /, *, axes: tuple[int, int]) -> Arguments:
+    """`matrix @ tile @ matrix.T` over two short axes. The matrix becomes code, so its zeros cost nothing."""
+    return Arguments(as_value(x), matrix=tuple(map(tuple, matrix.tolist())), axes=axes)

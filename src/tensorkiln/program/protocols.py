@@ -55,6 +55,9 @@ class Device(Protocol):
     def bind(self, calls: Sequence[Call]) -> Callable[[Sequence[Tensor]], None]:
         """A function that makes the calls, in order, on the tensors that it is given."""
 
+    def wait(self) -> None:
+        """Return once all calls so far are done."""
+
     def read(self, tensor: Tensor) -> Array:
         """The tensor's contents once all calls so far are done."""
 

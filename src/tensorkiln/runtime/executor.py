@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from tensorkiln.program.program import Buffer, HostStep, Program, Role
 from tensorkiln.program.protocols import Device, Tensor
 from tensorkiln.runtime.arena import aligned
 from tensorkiln.runtime.plan import ARENA, STATUS, Plan, Planner, concrete_shape
+from tensorkiln.runtime.timing import Timed, timed_launches
 from tensorkiln.symbolic import Symbol, bind_shapes, evaluate
 
 _KEPT_PLANS = 256
@@ -85,6 +88,18 @@ class Executor:
         if out:
             return [out.get(name, result) for name, result in zip(self._outputs, results, strict=True)]
         return results
+
+    def timed(self, log: list[Timed]) -> Executor:
+        """A twin that makes each call alone, and logs how long it took."""
+
+        @functools.cache
+        def plan(*key: Any) -> Plan:
+            usual = self._plan(*key)
+            return replace(usual, launch=timed_launches(self.device, usual.calls, log))
+
+        twin = copy.copy(self)
+        twin._plan = plan
+        return twin
 
     def _borrow(self) -> list[Tensor]:
         try:

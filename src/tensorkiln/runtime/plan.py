@@ -23,6 +23,7 @@ class Plan:
     sizes: Mapping[Symbol, int]
     fresh: tuple[tuple[int, tuple[int, ...], DType], ...]  # the slot, shape and dtype of each tensor to make
     arena_bytes: int
+    calls: Sequence[Call]
     launch: Callable[[Sequence[Tensor]], None]
 
 
@@ -79,7 +80,7 @@ class Planner:
             (self.slots[buffer], concrete_shape(buffers[buffer], sizes), buffers[buffer].dtype)
             for buffer in self._born[number]
         )
-        return Plan(sizes, fresh, arena_bytes, self._device.bind(calls))
+        return Plan(sizes, fresh, arena_bytes, calls, self._device.bind(calls))
 
 
 def concrete_shape(buffer: Buffer, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:

@@ -123,7 +123,14 @@ class Elements:
         shifted = tuple(at - before for at, (before, _) in zip(index, widths, strict=True))
         moved = [axis for axis, pair in enumerate(widths) if pair != (0, 0)]
         value, inside = self._read_if_inside(x, shifted, moved, guard)
-        return value if inside is None else where(inside, value, self.read(fill, (), guard))
+        filler = self.read(fill, (), guard)
+        # A load gives zero under a false guard.
+        is_filled_already = (
+            self._memory.buffer_of(x) is not None
+            and value.instruction.op == "load"
+            and filler.instruction.attr == bytes(value.dtype.itemsize)
+        )
+        return value if inside is None or is_filled_already else where(inside, value, filler)
 
     def _joined(self, node: Node, index: Index, guard: Guard) -> Scalar:
         axis, at = node.attrs["axis"], index[node.attrs["axis"]]

@@ -127,8 +127,8 @@ class Fusion:
             return False
         if node.op in (ops.iota, attention_scores):
             return False
-        # Padding a weight is fine, but a broadcast is cheaper to repeat than to keep.
-        budget = 2 * sum(product(arg.shape) for arg in node.args) + _SMALL_CONSTANT
+        # Padding or transforming a weight is fine, but a broadcast is cheaper to repeat than to keep.
+        budget = 4 * sum(product(arg.shape) for arg in node.args) + _SMALL_CONSTANT
         if node.op is ops.constant or (node.op is not ops.broadcast_to and product(node.shape) <= budget):
             self.static.add(node)
         return node in self.static

@@ -8,11 +8,13 @@ from tensorkiln import ops
 from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ops._products import attention
+from tensorkiln.ops._windows import transform_tiles
 from tensorkiln.program.kernel import Axes, Kind, Loops, extents
 from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of, result_index
-from tensorkiln.symbolic import Symbol, symbols_of
+from tensorkiln.symbolic import Symbol, product, symbols_of
 
 ANCHORS = {
+    transform_tiles: Kind.MAP,
     ops.reduce: Kind.ROWS,
     ops.window_reduce: Kind.ROWS,
     ops.matmul: Kind.CONTRACTION,
@@ -45,12 +47,18 @@ class Group:
         loops, position = _loops_of(anchor, scores)
         return cls(number, anchor, ANCHORS.get(anchor.op, Kind.MAP), loops, {anchor: position})
 
+    @property
+    def unrolled(self) -> Axes:
+        """Axes that are no loops: one iteration computes all their positions, and shares work among them."""
+        axes = self.anchor.attrs["axes"] if self.anchor.op is transform_tiles else ()
+        return tuple(axes_for(self.anchor.shape, "i")[axis] for axis in axes)
+
     def admit(self, node: Node) -> bool:
         """Make `node` a member, if it needs each member that it reads at just the position computed here."""
         if (
             self.kind in (Kind.SORT, Kind.SCATTER)
             or is_piecewise(self.anchor)
-            or len(self.positions) > _MOST_MEMBERS
+            or len(self.positions) * product(extents(self.unrolled)) > _MOST_MEMBERS
         ):
             return False
         position = None
@@ -58,7 +66,7 @@ class Group:
             position = result_index(node, self.positions[node.args[0]])
         elif Trait.ELEMENTWISE in node.op.traits:
             position = self._elementwise_position(node)
-        elif node.op is ops.reduce:
+        elif node.op is ops.reduce and not self.unrolled:
             position = self._reduced_position(node)
         if position is not None:
             self.positions[node] = position
@@ -125,6 +133,8 @@ def _loops_of(node: Node, scores: Node | None) -> tuple[Loops, Index]:
     if node.op is ops.reduce:
         depth = axes_for([node.args[0].shape[axis] for axis in node.attrs["axes"]], "k")
         return Loops(axes, depth=depth), index_of(axes)
+    if node.op is transform_tiles:
+        return Loops(_without(axes, tuple(axes[axis] for axis in node.attrs["axes"]))), index_of(axes)
     if node.op is ops.window_reduce:
         return Loops(axes, depth=axes_for(node.attrs["window"], "k")), index_of(axes)
     if node.op in (ops.scan, ops.argsort):

@@ -7,12 +7,13 @@ from tensorkiln.base import dtypes
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.rewrite import rewrite, rule
 from tensorkiln.program.target import Target
+from tensorkiln.schedule.winograd import convolve_by_winograd
 
 _FEW_CHANNELS = 8
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
-    return rewrite(graph, [pad_few_channels, *[widen_halves] * target.is_cpu])
+    return rewrite(graph, [pad_few_channels, *[widen_halves, convolve_by_winograd] * target.is_cpu])
 
 
 @rule()

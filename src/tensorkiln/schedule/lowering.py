@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._products import attention
+from tensorkiln.ops._windows import transform_tiles
 from tensorkiln.program.kernel import COMBINING, Kernel, Kind, Loops, extent
 from tensorkiln.program.scalar import Scalar, where
 from tensorkiln.program.target import Target
@@ -20,7 +22,7 @@ from tensorkiln.schedule.elements import Elements, Guard
 from tensorkiln.schedule.groups import Group, is_piecewise
 from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of, source_index
 from tensorkiln.schedule.packing import in_panels
-from tensorkiln.symbolic import Size, broadcast, flatten
+from tensorkiln.symbolic import Size, broadcast, evaluate, flatten, substitute
 
 
 class Memory(elements.Memory, Protocol):
@@ -96,12 +98,24 @@ class _Lowering:
         self._panel = 0
 
     def draft(self) -> Draft:
+        group = self._group
+        for point in itertools.product(*(range(evaluate(extent(axis), {})) for axis in group.unrolled)):
+            fixed = dict(zip(group.unrolled, point, strict=True))
+            self._emit(
+                {
+                    node: tuple(substitute(at, fixed) for at in index)
+                    for node, index in group.positions.items()
+                }
+            )
+        return _draft(group.kind, group.loops, self._elements, self._panel)
+
+    def _emit(self, positions: dict[Node, Index]) -> None:
         group, built = self._group, self._elements
         needed = set(group.stored)
-        for node in reversed(group.positions):
+        for node in reversed(positions):
             needed.update(node.args if node in needed else ())
         values: dict[Node, Scalar] = {}
-        for node, position in group.positions.items():
+        for node, position in positions.items():
             if node is group.anchor:
                 values[node] = self._anchor(node, position)
             elif node not in needed:
@@ -114,9 +128,9 @@ class _Lowering:
                 values[node] = built.compute(node, position)
             built.provide(node, position, values[node])
         for node in group.stored:
-            place = flatten(group.positions[node], node.shape)
-            built.store(self._memory.destination(node), node.dtype, place, values[node])
-        return _draft(group.kind, group.loops, built, self._panel)
+            built.store(
+                self._memory.destination(node), node.dtype, flatten(positions[node], node.shape), values[node]
+            )
 
     def _spanning(self, op: str, *args: Scalar, attr: object) -> Scalar:
         return self._elements.body.emit(op, dtypes.computed_as(args[-1].dtype), *args, attr=attr)
@@ -137,6 +151,7 @@ class _Lowering:
             ops.matmul: self._matmul,
             ops.conv_channels_last: self._conv,
             attention: self._attention,
+            transform_tiles: self._transformed,
         }
         return special.get(node.op, self._elements.compute)(node, position)
 
@@ -160,6 +175,30 @@ class _Lowering:
         if guard is not None:
             value = where(guard, value, dtypes.reduction_identity(kind, x.dtype))
         return self._spanning("reduce", value, attr=kind)
+
+    def _transformed(self, node: Node, position: Index, level: int = 0) -> Scalar:
+        """Equal instructions are merged, so the positions of a tile share their inner sums."""
+        if level == len(node.attrs["axes"]):
+            return self._elements.read(node.args[0], position)
+        axis, total = node.attrs["axes"][level], None
+        # A factor of 1 goes first, since the first term has no sum to be fused into.
+        for tap, factor in sorted(
+            enumerate(node.attrs["matrix"][position[axis]]), key=lambda item: item[1] != 1
+        ):
+            if factor:
+                term = self._transformed(node, (*position[:axis], tap, *position[axis + 1 :]), level + 1)
+                if total is None:
+                    total = term if factor == 1 else term * factor
+                else:
+                    total = (
+                        total + term
+                        if factor == 1
+                        else total - term
+                        if factor == -1
+                        else term.fma(factor, total)
+                    )
+        assert total is not None
+        return total
 
     def _attention(self, node: Node, position: Index) -> Scalar:
         (scores, values), [key] = node.args, index_of(self._group.loops.keys)

@@ -73,6 +73,9 @@ class CpuDevice:
 
         return launch
 
+    def wait(self) -> None:
+        """Calls are over by the time they return."""
+
     def read(self, tensor: Any) -> Array:
         return np.asarray(tensor)
 

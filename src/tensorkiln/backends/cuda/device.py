@@ -142,6 +142,9 @@ class CudaDevice:
             shape = (launch.grid, 1, 1, threads, 1, 1, shared_bytes)
             self._gpu.call(self._gpu.api.cuLaunchKernel, handle, *shape, stream, address_of(pointers), 0)
 
+    def wait(self) -> None:
+        self._gpu.call(self._gpu.api.cuStreamSynchronize, self._stream)
+
     def read(self, tensor: Any) -> Array:
         array = np.empty(tensor.shape, tensor.dtype)
         tensor._download(array, self._stream)

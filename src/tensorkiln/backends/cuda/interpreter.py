@@ -125,6 +125,9 @@ class InterpreterDevice:
 
         return run
 
+    def wait(self) -> None:
+        """Calls are over by the time they return."""
+
     def read(self, tensor: Any) -> Array:
         return np.asarray(tensor)
 

@@ -1,0 +1,71 @@
+"""Measuring what this machine can do at best, with two kernels that do nothing else."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkiln.base.dtypes import float32
+from tensorkiln.driver.backends import backend_for
+from tensorkiln.driver.pipeline import generate_code
+from tensorkiln.program.kernel import Kernel, Kind, Loops
+from tensorkiln.program.program import Buffer, Launch, Program, Role, Stage
+from tensorkiln.program.scalar import Body
+from tensorkiln.program.target import Target
+from tensorkiln.runtime.executor import Executor
+from tensorkiln.runtime.timing import Timed, work_of
+from tensorkiln.symbolic import Symbol
+
+_CHAINS, _LINKS = 12, 48  # enough independent multiply-adds to hide their latency
+_STREAMS = 8
+_RUNS = 5
+
+
+class Limits(NamedTuple):
+    gflops: float  # float32 multiply-adds, counted as two operations
+    gbytes_per_second: float  # streamed from beyond the caches
+
+
+@functools.cache
+def measure_limits(target: Target, threads: int | None) -> Limits:
+    scale = 1 if target.is_cpu else 1 / 1024 if target.name.endswith("interpreter") else 4
+    operations, _ = _best_rates(_arithmetic(int(scale * 2**20)), 1, target, threads)
+    _, nbytes = _best_rates(_streaming(int(scale * 2**22)), _STREAMS, target, threads)
+    return Limits(operations / 1e9, nbytes / 1e9)
+
+
+def _arithmetic(length: int) -> Kernel:
+    body, axis = Body(), Symbol("i", length)
+    x = body.emit("load", float32, index=axis, attr=0)
+    chains = [x + chain for chain in range(_CHAINS)]
+    for _ in range(_LINKS):
+        chains = [each.fma(x, x) for each in chains]
+    body.emit("store", float32, functools.reduce(operator.add, chains), index=axis, attr=1)
+    return Kernel(Kind.MAP, Loops((axis,)), tuple(body.instructions), (float32, float32))
+
+
+def _streaming(length: int) -> Kernel:
+    body, axis = Body(), Symbol("i", length)
+    loads = (body.emit("load", float32, index=axis + stream * length, attr=0) for stream in range(_STREAMS))
+    body.emit("store", float32, functools.reduce(operator.add, loads), index=axis, attr=1)
+    return Kernel(Kind.MAP, Loops((axis,)), tuple(body.instructions), (float32, float32))
+
+
+def _best_rates(kernel: Kernel, streams: int, target: Target, threads: int | None) -> tuple[float, float]:
+    length = kernel.loops.outer[0].extent
+    assert isinstance(length, int)
+    buffers = Buffer(Role.INPUT, float32, (streams * length,)), Buffer(Role.OUTPUT, float32, (length,))
+    program, backend = (
+        Program(buffers, (kernel,), (Stage((), (Launch(0, (0, 1), (), ()),)),)),
+        backend_for(target),
+    )
+    device = backend.open(program.kernels, generate_code(program, backend, lambda *step: None), threads)
+    log: list[Timed] = []
+    executor, x = Executor(program, device, [], {}).timed(log), np.full(streams * length, 0.5, float32)
+    for _ in range(_RUNS):
+        executor.run([x])
+    (operations, nbytes), seconds = work_of(kernel, log[0].call), min(each.seconds for each in log)
+    return operations / seconds, nbytes / seconds

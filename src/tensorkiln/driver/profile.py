@@ -1,0 +1,79 @@
+"""Where an engine's time goes."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorkiln.driver.limits import Limits
+from tensorkiln.program.program import Program
+from tensorkiln.runtime.executor import Executor
+from tensorkiln.runtime.timing import Timed, work_of
+
+_SHOWN_NODES = 3
+
+
+@dataclass(frozen=True)
+class LaunchProfile:
+    kernel: str
+    origins: tuple[str, ...]  # the model's nodes that it computes
+    seconds: float
+    operations: int  # a multiply-add is two, and a function such as exp one
+    nbytes: int  # the fewest that it must read and write
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Launches are in the order of the run. Printing it gives a table by kernel, slowest first."""
+
+    launches: tuple[LaunchProfile, ...]
+    peak_gflops: float
+    peak_gbytes_per_second: float
+
+    @property
+    def seconds(self) -> float:
+        return sum(each.seconds for each in self.launches)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        by_kernel: dict[str, list[LaunchProfile]] = {}
+        for each in self.launches:
+            by_kernel.setdefault(each.kernel, []).append(each)
+        yield f"{'kernel':20} launches        ms  time  GFLOP/s of peak    GB/s of peak  nodes of the first launch"
+        for name, launches in sorted(
+            by_kernel.items(), key=lambda item: -sum(each.seconds for each in item[1])
+        ):
+            seconds = sum(each.seconds for each in launches)
+            gflops = sum(each.operations for each in launches) / seconds / 1e9
+            gbytes = sum(each.nbytes for each in launches) / seconds / 1e9
+            nodes = [origin.rpartition(" of ")[0] or origin for origin in launches[0].origins]
+            more = [f"{len(nodes) - _SHOWN_NODES} more"] * (len(nodes) > _SHOWN_NODES)
+            yield (
+                f"{name[:20]:20} {len(launches):8} {seconds * 1e3:9.3f} {seconds / self.seconds:5.0%} "
+                f"{gflops:8.1f} {gflops / self.peak_gflops:7.0%} "
+                f"{gbytes:7.1f} {gbytes / self.peak_gbytes_per_second:7.0%}  "
+                + ", ".join([*nodes[:_SHOWN_NODES], *more])
+            )
+        yield (
+            f"{self.seconds * 1e3:.3f} ms in all; this machine peaks at {self.peak_gflops:.0f} GFLOP/s "
+            f"and, beyond its caches, {self.peak_gbytes_per_second:.1f} GB/s"
+        )
+
+
+def profile_runs(
+    executor: Executor, program: Program, inputs: Sequence[Any], runs: int, limits: Limits
+) -> Profile:
+    log: list[Timed] = []
+    timed, planned = executor.timed(log), [launch for stage in program.stages for launch in stage.launches]
+    for _ in range(1 + runs):
+        timed.run(inputs)
+    launches = []
+    for number, launch in enumerate(planned):
+        laps, kernel = log[number :: len(planned)][1:], program.kernels[launch.kernel]
+        seconds = statistics.median(lap.seconds for lap in laps)
+        launches.append(LaunchProfile(kernel.name, launch.origins, seconds, *work_of(kernel, laps[0].call)))
+    return Profile(tuple(launches), *limits)

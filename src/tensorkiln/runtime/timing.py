@@ -1,0 +1,67 @@
+"""Timing a program launch by launch, and counting the work that each launch does."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from tensorkiln.program.evaluation import usual_cone
+from tensorkiln.program.kernel import Kernel, extent
+from tensorkiln.program.protocols import Call, Device, Tensor
+from tensorkiln.symbolic import Symbol, evaluate
+
+_FREE = frozenset({"load", "store", "constant", "index", "holds", "bitcast"})
+
+
+class Timed(NamedTuple):
+    call: Call
+    seconds: float
+
+
+def timed_launches(
+    device: Device, calls: Sequence[Call], log: list[Timed]
+) -> Callable[[Sequence[Tensor]], None]:
+    """Like `device.bind`, but each call is made alone and logged, less the time that making none takes."""
+    launches, idle = [device.bind([call]) for call in calls], device.bind([])
+
+    def seconds(launch: Callable[[Sequence[Tensor]], None], tensors: Sequence[Tensor]) -> float:
+        start = time.perf_counter()
+        launch(tensors)
+        device.wait()
+        return time.perf_counter() - start
+
+    def run(tensors: Sequence[Tensor]) -> None:
+        overhead = min(seconds(idle, tensors) for _ in range(3))
+        for call, launch in zip(calls, launches, strict=True):
+            log.append(Timed(call, max(seconds(launch, tensors) - overhead, 1e-8)))
+
+    return run
+
+
+def work_of(kernel: Kernel, call: Call) -> tuple[int, int]:
+    """A call's arithmetic operations, with a math function as one, and the fewest bytes that it must move."""
+    sizes: Mapping[Symbol, int] = dict(zip(kernel.sizes, call.sizes, strict=True))
+    corners = [_corner(kernel, sizes, last) for last in (False, True)]
+    operations, accessed, reached = 0, Counter[int](), defaultdict[int, list[int]](list)
+    for position in usual_cone(kernel, kernel.find("store")):
+        each = kernel.body[position]
+        axes = kernel.varies[position].union(*(kernel.varies[arg] for arg in each.args))
+        count = math.prod(evaluate(extent(axis), sizes) for axis in axes)
+        if each.op in ("load", "store"):
+            accessed[each.attr] += count
+            reached[each.attr] += [evaluate(each.index, corner) for corner in corners]
+        elif each.op not in _FREE:
+            operations += count * (2 if each.op in ("dot", "attend", "fma") else 1)
+    # Windows overlap, so the stretch of a buffer that is reached may be less than the number of accesses.
+    elements = {
+        slot: min(count, max(reached[slot]) - min(reached[slot]) + 1) for slot, count in accessed.items()
+    }
+    return operations, sum(count * kernel.buffers[slot].itemsize for slot, count in elements.items())
+
+
+def _corner(kernel: Kernel, sizes: Mapping[Symbol, int], last: bool) -> dict[Symbol, int]:
+    indices = [*kernel.loops.axes, *(kernel.body[position].attr[0] for position in kernel.find("checked"))]
+    return {**sizes, **{index: max(evaluate(extent(index), sizes) - 1, 0) * last for index in indices}}
