@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Node
@@ -31,6 +33,17 @@ def multiply_by_exact_reciprocal(node: Node) -> Node | None:
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-14 <= abs(divisor) <= 2**14:
         return None
     return ops.broadcast_to(node.args[0] * (1 / divisor), node.shape)
+
+
+@rule(on=ops.add)
+def multiply_inside_gelu(node: Node) -> Node | None:
+    """Exporters spell GELU with `1 + erf(x / sqrt(2))`. Like `ops.gelu`, it can do without the division."""
+    for term, one in (node.args, node.args[::-1]):
+        match term:
+            case Node(op=ops.erf, args=[Node(op=ops.divide, args=[x, root])]) if scalar_of(one) == 1:
+                if node.dtype == dtypes.float32 and scalar_of(root) == float(np.float32(math.sqrt(2))):
+                    return ops.broadcast_to(ops.erf(x * math.sqrt(0.5)) + one, node.shape)
+    return None
 
 
 @rule(on=ops.pow)
@@ -89,6 +102,7 @@ RULES = (
     drop_idle_cast,
     drop_factor_of_one,
     multiply_by_exact_reciprocal,
+    multiply_inside_gelu,
     multiply_out_small_power,
     iota_is_never_negative,
     drop_true_conjunct,

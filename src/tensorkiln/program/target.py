@@ -55,4 +55,6 @@ class Target:
             step = max(tile.rows * tile.vectors / 2, 4) + (tile.rows + tile.vectors) / 8
             return panels * step / tile.rows
 
-        return min(tiles, key=cycles_per_row)
+        # Each kind of tile costs compile time, so a small gain isn't worth leaving the widest for.
+        best = min(map(cycles_per_row, tiles))
+        return next(tile for tile in tiles if cycles_per_row(tile) <= 1.03 * best)

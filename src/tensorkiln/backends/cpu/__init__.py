@@ -6,14 +6,17 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from tensorkiln.backends.cpu import llvm, targets
-from tensorkiln.backends.cpu.attention import attention_tiles, emit_attention
+from tensorkiln.backends.cpu.attention import attention_functions, emit_attention
+from tensorkiln.backends.cpu.blocking import BlockingFunction
 from tensorkiln.backends.cpu.code import Module
-from tensorkiln.backends.cpu.contraction import contraction_tiles, emit_contraction
+from tensorkiln.backends.cpu.contraction import contraction_functions, emit_contraction
 from tensorkiln.backends.cpu.device import POOL_UNIT, CpuDevice
 from tensorkiln.backends.cpu.frame import Frame
 from tensorkiln.backends.cpu.ordered import emit_scan, emit_scatter, emit_sort
 from tensorkiln.backends.cpu.pool_code import pool_module
 from tensorkiln.backends.cpu.rows import emit_rows
+from tensorkiln.backends.cpu.tiles import TileFunction
+from tensorkiln.program.expand import expand_math
 from tensorkiln.program.kernel import Kernel, Kind
 from tensorkiln.program.protocols import Device
 from tensorkiln.program.target import Target
@@ -27,7 +30,10 @@ _EMITTERS = {
     Kind.SORT: emit_sort,
     Kind.SCATTER: emit_scatter,
 }
-_TILES = {Kind.CONTRACTION: contraction_tiles, Kind.ATTENTION: attention_tiles}
+_SHARED: dict[Kind, Callable[[Kernel, Target], Sequence[TileFunction | BlockingFunction]]] = {
+    Kind.CONTRACTION: contraction_functions,
+    Kind.ATTENTION: attention_functions,
+}
 
 
 def _kind_of(kernel: Kernel) -> Kind:
@@ -35,30 +41,40 @@ def _kind_of(kernel: Kernel) -> Kind:
     return Kind.ROWS if kernel.kind is Kind.CONTRACTION and kernel.is_depthwise else kernel.kind
 
 
+def _kernel_code(kernel: Kernel, target: Target) -> bytes:
+    module = Module()
+    _EMITTERS[_kind_of(kernel)](Frame(module.function(kernel.name, 4), expand_math(kernel), target))
+    return llvm.object_code(module, target)
+
+
+# The next two are the back end's small run-time library, which no model changes.
+
+
+@functools.cache
+def _shared_code(function: TileFunction | BlockingFunction, target: Target) -> bytes:
+    return llvm.object_code(function.define(), target)
+
+
+@functools.cache
+def _pool_code(target: Target) -> bytes:
+    return llvm.object_code(pool_module(target), target)
+
+
 class CpuBackend:
-    parallel_builds = 1  # llvmlite lets one thread into LLVM at a time
+    parallel_builds = 2  # only one thread can be in LLVM, but the other writes the next unit's IR meanwhile
 
     def __init__(self, target: str | Target) -> None:
         self.target = targets.find_target(target) if isinstance(target, str) else target
 
-    def modules(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], Module]]:
-        modules: dict[str, Callable[[], Module]] = {POOL_UNIT: functools.partial(pool_module, self.target)}
-        for kernel in kernels:
-            modules[kernel.name] = functools.partial(self._module_of, kernel)
-            if tiles := _TILES.get(_kind_of(kernel)):
-                modules |= {function.name: function.define for function in tiles(kernel, self.target)}
-        return modules
-
-    def _module_of(self, kernel: Kernel) -> Module:
-        module = Module()
-        _EMITTERS[_kind_of(kernel)](Frame(module, kernel, self.target))
-        return module
-
     def units(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], bytes]]:
-        def build(module: Callable[[], Module]) -> bytes:
-            return llvm.object_code(module(), self.target)
-
-        return {name: functools.partial(build, module) for name, module in self.modules(kernels).items()}
+        units: dict[str, Callable[[], bytes]] = {POOL_UNIT: functools.partial(_pool_code, self.target)}
+        for kernel in kernels:
+            units[kernel.name] = functools.partial(_kernel_code, kernel, self.target)
+            for function in (
+                _SHARED[kind](kernel, self.target) if (kind := _kind_of(kernel)) in _SHARED else ()
+            ):
+                units[function.name] = functools.partial(_shared_code, function, self.target)
+        return units
 
     def obstacle(self) -> str | None:
         return targets.obstacle(self.target)

@@ -26,7 +26,7 @@ _BLOCK_KEYS = 384
 _LOWEST = float("-inf")
 
 
-def attention_tiles(kernel: Kernel, target: Target) -> list[TileFunction]:
+def attention_functions(kernel: Kernel, target: Target) -> list[TileFunction]:
     dtype = kernel.body[kernel.find("attend")[0]].dtype
     scores_dtype = kernel.body[kernel.find("dot")[0]].dtype
     scores, outputs = (
@@ -54,7 +54,7 @@ class _Attention:
             self.kernel.find("attend"),
         )
         self.is_causal, self.zeroes_nans, _ = self.kernel.body[self.attend].attr
-        self.scoring, self.mixing = attention_tiles(self.kernel, frame.target)
+        self.scoring, self.mixing = attention_functions(self.kernel, frame.target)
         self.dtype, self.lanes = self.mixing.dtype, self.mixing.tile.lanes
         self.tile_rows = min(self.scoring.tile.rows, self.mixing.tile.rows)
         self.head, self.width = (
@@ -63,15 +63,17 @@ class _Attention:
         )
         self.stride = _BLOCK_KEYS + self.lanes  # of score rows, kept off a multiple of the cache's way size
 
-        self.table = frame.scratch(int64, self.tile_rows)
-        self.scores = frame.scratch(self.dtype, self.tile_rows * self.stride)
-        self.queries = frame.scratch(self.dtype, _BLOCK_QUERIES * self.head)
-        self.keys = frame.scratch(self.dtype, _BLOCK_KEYS * self.head)
-        self.values = frame.scratch(self.dtype, _BLOCK_KEYS * self.width)
-        self.outputs = frame.scratch(self.dtype, _BLOCK_QUERIES * self.width)
-        self.peaks = frame.scratch(self.dtype, _BLOCK_QUERIES)
-        self.former_peaks = frame.scratch(self.dtype, self.tile_rows)
-        self.totals = frame.scratch(self.dtype, _BLOCK_QUERIES * self.lanes)  # summed across lanes at the end
+        self.table = frame.tasks.scratch(int64, self.tile_rows)
+        self.scores = frame.tasks.scratch(self.dtype, self.tile_rows * self.stride)
+        self.queries = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES * self.head)
+        self.keys = frame.tasks.scratch(self.dtype, _BLOCK_KEYS * self.head)
+        self.values = frame.tasks.scratch(self.dtype, _BLOCK_KEYS * self.width)
+        self.outputs = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES * self.width)
+        self.peaks = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES)
+        self.former_peaks = frame.tasks.scratch(self.dtype, self.tile_rows)
+        self.totals = frame.tasks.scratch(
+            self.dtype, _BLOCK_QUERIES * self.lanes
+        )  # summed across lanes at the end
 
     def emit(self) -> None:
         head, first, count = self._claim_queries(Scope(self.frame))
@@ -97,11 +99,11 @@ class _Attention:
             * (self.head + self.width)
             // (2 * self.lanes)
         )
-        blocks = ceil_div(self.frame.tasks_wanted(cycles), heads.max(1)).min(
+        blocks = ceil_div(self.frame.tasks.wanted(cycles), heads.max(1)).min(
             ceil_div(queries, _FEWEST_QUERIES)
         )
         blocks = blocks.max(ceil_div(queries, _BLOCK_QUERIES))
-        task = self.frame.task_of(heads * blocks)
+        task = self.frame.tasks.one_of(heads * blocks)
         first, end = share(task % blocks, blocks, queries)
         return root.at(self.loops.outer, task // blocks), first, end - first
 

@@ -108,6 +108,10 @@ class Code:
         )
         return Pointer(self, f"@zeros{nbytes}", dtype)
 
+    def address_in(self, caller: Code) -> Reg:
+        """This function's address, as a value of another."""
+        return Pointer(caller, f"@{self.name}", int64).address
+
     # Calls
 
     def call(self, function: str | Reg, *args: Reg | Pointer | int) -> Reg:

@@ -7,11 +7,10 @@ any threads, each of which brings `SCRATCH_BYTES` of its own.
 from __future__ import annotations
 
 from tensorkiln.backends.cpu.arithmetic import Arithmetic
-from tensorkiln.backends.cpu.code import Module
+from tensorkiln.backends.cpu.code import Code
 from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base.dtypes import DType, int64, uint8
 from tensorkiln.base.errors import InternalError
-from tensorkiln.program.expand import expand_math
 from tensorkiln.program.kernel import Kernel
 from tensorkiln.program.target import Target
 
@@ -21,36 +20,48 @@ _TASKS_PER_THREAD = 4  # so that a thread that is held up costs little
 _WORTH_A_TASK = 1500  # cycles
 
 
-class Frame:
-    def __init__(self, module: Module, kernel: Kernel, target: Target) -> None:
-        self.code = module.function(kernel.name, 4)
-        self.kernel, self.target = expand_math(kernel), target
-        self.arithmetic = Arithmetic(self.code, target)
-        arguments, self._threads, self._task, scratch = self.code.parameters
-        words = [
-            (arguments.as_pointer(int64) + n).load() for n in range(len(kernel.buffers) + len(kernel.sizes))
-        ]
-        self.buffers = [word.as_pointer(dtype) for word, dtype in zip(words, kernel.buffers, strict=False)]
-        self.sizes = dict(zip(kernel.sizes, words[len(kernel.buffers) :], strict=True))
-        self._scratch, self._scratch_used = scratch.as_pointer(uint8), 0
+class Tasks:
+    """What a function with a kernel's parameters knows of the threads."""
 
-    def tasks_wanted(self, cycles: Reg) -> Reg:
+    def __init__(self, code: Code) -> None:
+        self._code, self._scratch_used = code, 0
+        self._threads, self._task, self._scratch = code.parameters[1:4]
+
+    def wanted(self, cycles: Reg) -> Reg:
         """Into how many tasks to cut work of about so many cycles: one, or a few for each thread."""
         each = (cycles // (self._threads * _WORTH_A_TASK * 4)).max(1).min(_TASKS_PER_THREAD)
         return self._threads.equal(1).where(1, (each * self._threads).min(cycles // _WORTH_A_TASK).max(1))
 
-    def task_of(self, count: Reg | int) -> Reg:
+    def one_of(self, count: Reg | int) -> Reg:
         """Declare the number of tasks. The code that follows runs for the one that is returned."""
-        with self.code.if_(self._task < 0):
-            self.code.finish(count)
+        with self._code.if_(self._task < 0):
+            self._code.finish(count)
         return self._task
 
     def scratch(self, dtype: DType, count: int) -> Pointer:
         start = self._scratch_used
         self._scratch_used += -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
         if self._scratch_used > SCRATCH_BYTES:
-            raise InternalError(f"{self.code.name} needs {self._scratch_used} bytes of scratch")
-        return (self._scratch + start).view(dtype)
+            raise InternalError(f"{self._code.name} needs {self._scratch_used} bytes of scratch")
+        return (self._scratch.as_pointer(uint8) + start).view(dtype)
+
+
+class Frame:
+    """A function whose first parameter points at a kernel's arguments."""
+
+    def __init__(self, code: Code, kernel: Kernel, target: Target) -> None:
+        self.code, self.kernel, self.target = code, kernel, target
+        self.arithmetic, self.tasks = Arithmetic(code, target), Tasks(code)
+        arguments = code.parameters[0].as_pointer(int64)
+        words = [(arguments + n).load() for n in range(len(kernel.buffers) + len(kernel.sizes))]
+        self.buffers = [word.as_pointer(dtype) for word, dtype in zip(words, kernel.buffers, strict=False)]
+        self.sizes = dict(zip(kernel.sizes, words[len(kernel.buffers) :], strict=True))
+
+    def helper(self, suffix: str, parameters: int) -> Frame:
+        """Another function on the same arguments, with so many more parameters."""
+        return Frame(
+            self.code.module.function(self.code.name + suffix, 1 + parameters), self.kernel, self.target
+        )
 
 
 def ceil_div(count: Reg, size: Reg | int) -> Reg:

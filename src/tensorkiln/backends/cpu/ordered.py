@@ -33,7 +33,7 @@ def emit_scatter(frame: Frame) -> None:
     """One task, since two updates may land on the same element."""
     loops, root = frame.kernel.loops, Scope(frame)
     *others, last = loops.outer
-    frame.task_of(1)
+    frame.tasks.one_of(1)
     lanes = 1 if extent(last) == 1 else choose_vectors(frame, [last]).lanes
     for update in frame.code.range(0, root.count(loops.depth)):
         for point in frame.code.range(0, root.count(others)):

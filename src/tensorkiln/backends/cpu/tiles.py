@@ -10,13 +10,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorkiln.backends.cpu.code import Code, Module
-from tensorkiln.backends.cpu.frame import CACHE_LINE
 from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base.dtypes import DType, int64, uint8
 from tensorkiln.program.target import Tile
 
 UNROLL = 4
-_STEPS_AHEAD = 8  # how far along the panel to prefetch into L1
 
 
 class TileFunction(NamedTuple):
@@ -39,11 +37,11 @@ class TileFunction(NamedTuple):
         sums: Pointer,
         sums_stride: int,
         resume: Reg,
-        upcoming: tuple[Pointer, Reg] | None = None,
+        upcoming: tuple[Reg, Reg] | None = None,
     ) -> None:
         """`sums[row] (+)= table[tap, row][k] * panel[tap, k]`, adding to what is there if `resume`.
 
-        `upcoming` is memory to bring into L2 meanwhile: its address, and how many bytes each unrolled step.
+        `upcoming` is memory to bring into L2 meanwhile: its address, and how many bytes of it each step.
         """
         ahead = upcoming or (panel, code.constant(0))
         code.call(
@@ -82,21 +80,18 @@ class TileFunction(NamedTuple):
                     element = (lhs[row] + k + step).load().splat(tile.lanes)
                     for vector, column in enumerate(columns):
                         totals[row, vector].set(element.multiply_add(column, totals[row, vector].get()))
-                if steps > 1:
-                    for offset in range(0, step_bytes, CACHE_LINE):
-                        (weights.view(uint8) + ((step + _STEPS_AHEAD) * step_bytes + offset)).prefetch(
-                            level=1
-                        )
-                    (ahead.get().as_pointer(uint8) + step * CACHE_LINE).prefetch(level=2)
+                ahead.get().as_pointer(uint8).prefetch(level=2)
+                ahead.set(ahead.get() + upcoming_step)
             stream.set(stream.get() + steps * step_bytes)
 
-        whole = depth - (depth & (UNROLL - 1))
+        # Rows are dealt evenly, so the smaller tiles come only where memory is the limit anyway.
+        is_unrolled = rows >= tile.rows - 1
+        whole = depth - (depth & (UNROLL - 1)) if is_unrolled else code.constant(0)
         for tap in code.range(0, taps):
             addresses = table.as_pointer(int64) + tap * tile.rows
             lhs = [(addresses + row).load().as_pointer(dtype) for row in range(rows)]
-            for k in code.range(0, whole, UNROLL):
+            for k in code.range(0, whole, UNROLL) if is_unrolled else ():
                 advance(lhs, k, UNROLL)
-                ahead.set(ahead.get() + upcoming_step)
             for k in code.range(whole, depth):
                 advance(lhs, k, 1)
         for place in places:

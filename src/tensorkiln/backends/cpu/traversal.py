@@ -66,8 +66,8 @@ def _cycles(scope: Scope, lanes: int) -> Reg:
 def each_point(scope: Scope, axes: Axes, lanes: int) -> Iterator[Scope]:
     """This task's points of `axes`, one at a time."""
     points = scope.count(axes)
-    tasks = scope.frame.tasks_wanted(_cycles(scope, lanes)).min(points)
-    for point in scope.code.range(*share(scope.frame.task_of(tasks), tasks, points)):
+    tasks = scope.frame.tasks.wanted(_cycles(scope, lanes)).min(points)
+    for point in scope.code.range(*share(scope.frame.tasks.one_of(tasks), tasks, points)):
         yield scope.at(axes, point)
 
 
@@ -82,8 +82,8 @@ def each_run(scope: Scope, axes: Axes, vectors: Vectors) -> Iterator[tuple[Scope
     length = scope.size(extent(vectors.axis))
     chunks = scope.size(-(-extent(vectors.axis) // chunk))
     units = scope.count(others) * chunks
-    tasks = scope.frame.tasks_wanted(_cycles(scope, vectors.lanes)).min(units)
-    for unit in scope.code.range(*share(scope.frame.task_of(tasks), tasks, units)):
+    tasks = scope.frame.tasks.wanted(_cycles(scope, vectors.lanes)).min(units)
+    for unit in scope.code.range(*share(scope.frame.tasks.one_of(tasks), tasks, units)):
         if provably(extent(vectors.axis) <= chunk):
             yield scope.at(others, unit), scope.code.constant(0), length
         else:
