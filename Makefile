@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-gpu lint clean
+.PHONY: demo test test-gpu bench lint clean
 .NOTPARALLEL:
 
 demo: .venv/has-package
@@ -18,6 +18,13 @@ test: .venv/has-tests
 # Needs an NVIDIA GPU, and an environment whose PyTorch is built for it.
 test-gpu:
 	$(PYTHON) -m pytest --quiet --numprocesses auto --target cuda tests/backends tests/ops
+
+# Run it on a quiet machine. The first run downloads the models and exports them.
+bench: .venv/has-bench
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
+	$(BIN)/python benchmarks/race.py
+	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/sizes.py
 
 lint: .venv/has-dev
 	$(BIN)/ruff check
@@ -35,6 +42,6 @@ $(BIN)/pip:
 	$(INSTALL) .
 	@touch $@
 
-.venv/has-tests .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-tests .venv/has-bench .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[$*]'
 	@touch $@
