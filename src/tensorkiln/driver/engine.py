@@ -46,10 +46,12 @@ class Engine:
     def __init__(self, graph: Graph, build: Build, backend: Backend, threads: int | None) -> None:
         self._graph, self._build, self._threads = graph, build, threads
         self._input_names, self._output_names = list(self.inputs), list(self.outputs)
+        self._input_set = set(self._input_names)
         self._obstacle = backend.obstacle()
         if self._obstacle is None:
             device = backend.open(build.program.kernels, build.code, threads)
             self._executor = Executor(build.program, device, weight_values(build.weights), _host_functions())
+        self._execute = self._executor.run if self._obstacle is None else self._refuse_to_run
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -105,7 +107,8 @@ class Engine:
         """The outputs by name. They are the caller's to keep; those named in `out` are written there."""
         if out is not None and not isinstance(out, Mapping):
             raise ArgumentError(f"out must be a dict from output names to arrays, not {type(out).__name__}")
-        return dict(zip(self._output_names, self._execute(self._in_order(feeds), out), strict=True))
+        # `strict` is left out because a keyword argument is a measurable part of a small model's run.
+        return dict(zip(self._output_names, self._execute(self._in_order(feeds), out)))  # noqa: B905
 
     def __call__(self, *arrays: Any) -> Any:
         """Run on inputs given in order. One output is returned as it is, and several as a tuple."""
@@ -117,29 +120,30 @@ class Engine:
         return results[0] if len(results) == 1 else tuple(results)
 
     def profile(self, feeds: Mapping[str, Any], *, runs: int = 10) -> Profile:
-        """Each launch's median time over so many runs, its work, and how near it is to the machine's limits."""
+        """Each launch's median time over so many runs, and its work, beside the machine's limits."""
         if not isinstance(runs, int) or runs < 1:
             raise InvalidValueError(f"runs must be a positive integer, not {runs!r}")
-        self._execute(inputs := self._in_order(feeds), None)
+        inputs = self._in_order(feeds)
+        for number in self._build.program.updated if self._obstacle is None else ():
+            device = self._executor.device  # the runs must leave the caller's state as it is
+            inputs[number] = device.read(device.adopt(inputs[number], False)).copy()
+        self._execute(inputs, None)
         limits = measure_limits(self._build.target, self._threads)
         return profile_runs(self._executor, self._build.program, inputs, runs, limits)
 
-    def _execute(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
-        if self._obstacle is not None:
-            raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")
-        return self._executor.run(feeds, out)
+    def _refuse_to_run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
+        raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")
 
     def _in_order(self, by_name: Mapping[str, Any]) -> list[Any]:
         names = self._input_names
         if type(by_name) is not dict and not isinstance(by_name, Mapping):
             raise ArgumentError(f"a dict with the inputs {names} is needed, not {type(by_name).__name__}")
-        found = [by_name[name] for name in names if name in by_name]
-        if not len(found) == len(names) == len(by_name):
+        if by_name.keys() != self._input_set:
             problems = [f"input {name!r} is missing" for name in names if name not in by_name]
             problems += [f"there is no input {name!r}" for name in by_name if name not in names]
             expected = ", ".join(f"{name}: {each}" for name, each in self.inputs.items())
             raise ArgumentError(f"{'; '.join(problems)}. The inputs are {expected or 'none'}")
-        return found
+        return list(map(by_name.__getitem__, names))
 
     def save(self, path: PathLike) -> None:
         """Write an engine file, which `load` opens on any machine and in any later release."""

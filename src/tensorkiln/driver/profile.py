@@ -13,6 +13,7 @@ from tensorkiln.runtime.executor import Executor
 from tensorkiln.runtime.timing import Timed, work_of
 
 _SHOWN_NODES = 3
+_HEADING = f"{'kernel':20} launches        ms  time  GFLOP/s of peak    GB/s of peak  nodes of one launch"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Profile:
         by_kernel: dict[str, list[LaunchProfile]] = {}
         for each in self.launches:
             by_kernel.setdefault(each.kernel, []).append(each)
-        yield f"{'kernel':20} launches        ms  time  GFLOP/s of peak    GB/s of peak  nodes of the first launch"
+        yield _HEADING
         for name, launches in sorted(
             by_kernel.items(), key=lambda item: -sum(each.seconds for each in item[1])
         ):

@@ -63,30 +63,40 @@ class Executor:
             return planner.plan(stage, bind_sizes(program, shapes) | dict(read))
 
         self._plan = plan
+        first_output = STATUS + 1 + len(self._inputs)
+        self._results = slice(first_output, first_output + len(self._outputs))
 
     def run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None = None) -> list[Any]:
-        """The outputs for the inputs, both in order. Outputs named in `out` go into those arrays."""
-        inputs = [
-            self._adopt(feed, buffer, "input", is_updated)
-            for feed, (buffer, is_updated) in zip(feeds, self._inputs, strict=True)
-        ]
-        tensors = [*self._borrow(), *inputs, *self._unfilled]
-        written = self._adopt_targets(tensors, feeds, out or {}) if out or self._program.updated else []
-        shapes = tuple([tensor.shape for tensor in inputs])
+        """The outputs for the inputs, both in order. Outputs named in `out` go into those arrays.
+
+        On a small model this function is most of a run's time, so it avoids comprehensions and calls.
+        """
+        device = self.device
+        shapes: Shapes = ()
         read: tuple[tuple[Symbol, int], ...] = ()
+        inputs = []
+        for number, (buffer, is_updated) in enumerate(self._inputs):
+            inputs.append(self._adopt(feeds[number], buffer, "input", is_updated))
+            shapes += (inputs[-1].shape,)
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = [device.arena(0), device.arena(8 * len(self._statuses))]
+        tensors = workspace + inputs + self._unfilled
+        written = self._adopt_targets(tensors, feeds, out or {}) if out or self._program.updated else ()
         try:
             for number, stage in enumerate(self._program.stages):
                 self._run_stage(self._plan(number, shapes, read), tensors)
-                for symbol, buffer in stage.reads:
-                    read += ((symbol, self._read_size(tensors[self._slots[buffer]])),)
+                for symbol, holder in stage.reads:
+                    read += ((symbol, self._read_size(tensors[self._slots[holder]])),)
                 if stage.host_step:
                     self._run_host_step(stage.host_step, tensors)
         except MemoryError as error:
             raise OutOfMemoryError(f"out of memory for inputs of shapes {list(shapes)}: {error}") from None
-        results = self.device.finish([tensors[slot] for slot in self._outputs.values()], feeds, written)
+        results = device.finish(tensors[self._results], feeds, written)
         self._idle.append(tensors[: STATUS + 1])  # not after an error, which may have left a status set
         if out:
-            return [out.get(name, result) for name, result in zip(self._outputs, results, strict=True)]
+            return list(map(out.get, self._outputs, results))
         return results
 
     def timed(self, log: list[Timed]) -> Executor:
@@ -100,12 +110,6 @@ class Executor:
         twin = copy.copy(self)
         twin._plan = plan
         return twin
-
-    def _borrow(self) -> list[Tensor]:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return [self.device.arena(0), self.device.arena(8 * len(self._statuses))]
 
     def _run_stage(self, plan: Plan, tensors: list[Any]) -> None:
         if tensors[ARENA].shape[0] < plan.arena_bytes:
@@ -146,7 +150,7 @@ class Executor:
             tensor = self.device.adopt(value, writable)
         except Error as error:
             raise type(error)(f"{role} {buffer.name!r}: {error}") from None
-        if tensor.dtype != buffer.dtype:
+        if tensor.dtype is not buffer.dtype and tensor.dtype != buffer.dtype:
             raise ArgumentError(f"{role} {buffer.name!r} must be {buffer.dtype}, not {tensor.dtype}")
         return tensor
 

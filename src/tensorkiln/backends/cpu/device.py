@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import struct
+from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +23,11 @@ from tensorkiln.program.protocols import ABSOLUTE, ALIGNMENT, Call
 
 POOL_UNIT = "pool"
 _WORTH_SHARING = 1 << 20  # bytes of a weight that is used just as the model has it
+
+
+@functools.cache
+def _packer(words: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{words}q").pack
 
 
 class CpuDevice:
@@ -56,7 +63,8 @@ class CpuDevice:
         return pages(nbytes)
 
     def bind(self, calls: Sequence[Call]) -> Callable[[Sequence[Any]], None]:
-        words = [len(calls)]
+        pool, threads, run_stage = self._pool, self._threads, self._pool.run_stage
+        words = [pool.address, threads, len(calls)]
         for call in calls:
             arguments = [*call.pointers, *((ABSOLUTE, size) for size in call.sizes)]
             words += [
@@ -64,12 +72,12 @@ class CpuDevice:
                 len(arguments),
                 *(word for pair in arguments for word in pair),
             ]
-        table, pool, threads = struct.pack(f"{len(words)}q", *words), self._pool, self._threads
+        table = array("q", words).tobytes()
 
         def launch(tensors: Sequence[Any]) -> None:
             if pool.threads < threads:
                 pool.grow(threads)
-            pool.run_stage(pool.address, table, struct.pack(f"{len(tensors)}q", *map(id, tensors)), threads)
+            run_stage(table, _packer(len(tensors))(*map(id, tensors)))
 
         return launch
 
@@ -85,5 +93,6 @@ class CpuDevice:
     def finish(
         self, results: list[Any], feeds: Sequence[Any], written: Sequence[tuple[Any, Any]]
     ) -> list[Any]:
-        self._outputs.expect(sum([result.nbytes for result in results]))
+        if self._outputs.is_in_use:
+            self._outputs.expect(sum(result.nbytes for result in results))
         return results

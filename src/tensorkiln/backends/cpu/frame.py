@@ -1,7 +1,7 @@
 """The function that every kernel becomes: `kernel(arguments, threads, task, scratch)`.
 
-Called with a negative task, it returns how many tasks there are. Tasks may then run in any order on
-any threads, each of which brings `SCRATCH_BYTES` of its own.
+Called with a negative task, it returns how many tasks are left to run; a lone one it runs at once.
+Tasks may run in any order on any threads, each of which brings `SCRATCH_BYTES` of its own.
 """
 
 from __future__ import annotations
@@ -34,9 +34,9 @@ class Tasks:
 
     def one_of(self, count: Reg | int) -> Reg:
         """Declare the number of tasks. The code that follows runs for the one that is returned."""
-        with self._code.if_(self._task < 0):
+        with self._code.if_((self._task < 0) & self._code.integer(count).not_equal(1)):
             self._code.finish(count)
-        return self._task
+        return self._task.max(0)
 
     def scratch(self, dtype: DType, count: int) -> Pointer:
         start = self._scratch_used

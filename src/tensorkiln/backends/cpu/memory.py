@@ -57,12 +57,13 @@ class OutputPool:
 
     def __init__(self) -> None:
         self._free: deque[tuple[Array, int]] = deque()
-        self._limit = 0
+        self._limit, self.is_in_use = 0, False
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes < _WORTH_RECYCLING:
             return np.empty(shape, dtype)
+        self.is_in_use = True
         return np.asarray(_Lease(self, self._block(nbytes)))[:nbytes].view(dtype).reshape(shape)
 
     def _block(self, nbytes: int) -> tuple[Array, int]:

@@ -4,8 +4,9 @@ A job is one kernel's tasks. They are dealt to the threads' slots in even, conse
 thread tends to meet the data that it wrote last; one that runs out takes from the others. The caller
 waits for finished tasks, not for threads, so a worker that is asleep or descheduled delays nothing.
 
-A stage is a table of int64: the number of calls, then for each its function, its number of
-arguments, and for each argument a tensor's number and an offset. Tensor -1 is at address 0.
+A stage is a table of int64: the pool's address, the number of threads and the number of calls; then
+for each call its function, its number of arguments, and for each argument a tensor's number and an
+offset. Tensor -1 is at address 0.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ def pool_module(target: Target) -> Module:
     module = Module()
     _define_work(module.function("work", 3))
     _define_run_job(module.function("run_job", 6), target)
-    _define_run_stage(module.function(RUN_STAGE, 4))
+    _define_run_stage(module.function(RUN_STAGE, 2))
     _define_worker(module.function(WORKER, 1), target)
     return module
 
@@ -119,22 +120,23 @@ def _define_run_job(code: Code, target: Target) -> None:
 
 def _define_run_stage(code: Code) -> None:
     """`arrays` holds the addresses of NumPy array objects. The first starts with the caller's scratch."""
-    pool, table, arrays = (parameter.as_pointer(int64) for parameter in code.parameters[:3])
+    table, arrays = (parameter.as_pointer(int64) for parameter in code.parameters)
+    pool, most_threads, calls = table.load().as_pointer(int64), (table + 1).load(), (table + 2).load()
 
     def data_of(number: Reg) -> Reg:
         return ((arrays + number).load().as_pointer(uint8) + _ARRAY_DATA).view(int64).load()
 
     # A run that finds the workers taken does its own work.
     has_workers = code.variable(0)
-    with code.if_(code.parameters[3] > 1):
+    with code.if_(most_threads > 1):
         has_workers.set((pool + Header.BUSY).atomic("xchg", 1) ^ 1)
-    threads = has_workers.get().equal(1).where(code.parameters[3], 1)
+    threads = has_workers.get().equal(1).where(most_threads, 1)
     scratch, arguments, cursor = (
         data_of(code.constant(0)),
         code.stack_array(int64, MOST_ARGUMENTS),
-        code.variable(1),
+        code.variable(3),
     )
-    for _ in code.range(0, table.load()):
+    for _ in code.range(0, calls):
         call = table + cursor.get()
         function, count = call.load(), (call + 1).load()
         for number in code.range(0, count):

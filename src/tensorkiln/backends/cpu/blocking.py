@@ -1,0 +1,197 @@
+"""The loops around the register tile, compiled once and shared by every contraction.
+
+A task owns a block of the output. It goes down the depth in slabs that fit L2 and, within a slab,
+runs every register tile of its rows against one panel before it moves to the next. What differs
+between contractions comes in a `Product`: the sizes, and three small functions.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorkiln.backends.cpu.code import Code, Module
+from tensorkiln.backends.cpu.frame import Tasks, ceil_div, share
+from tensorkiln.backends.cpu.tiles import TileFunction
+from tensorkiln.backends.cpu.values import Reg
+from tensorkiln.base.dtypes import int64
+
+SLAB = 512
+_SLAB_TAPS = 32
+_BLOCK_ROWS = 144
+_BLOCK_COLUMNS = 384  # when the sums must wait for later slabs
+
+
+class Product(NamedTuple):
+    """The depth is `taps` runs of `length` consecutive elements. Each function also gets the kernel's
+    arguments and the batch."""
+
+    batches: Reg
+    rows: Reg
+    columns: Reg
+    taps: Reg
+    length: Reg
+    is_packed: Reg  # then `find_panel` only works out an address
+    fill_table: Reg  # (first row, rows, first tap, end tap, start, table)
+    find_panel: Reg  # (first column, first tap, end tap, start, stop, room for a copy) -> address
+    finish_tile: Reg  # (first row, rows, first column, sums)
+
+
+class BlockingFunction(NamedTuple):
+    inner: TileFunction
+
+    @property
+    def name(self) -> str:
+        return f"blocks_of_{self.inner.name}"
+
+    def call(self, code: Code, product: Product) -> Reg:
+        """From a kernel's function, whose parameters and result it takes over."""
+        fields = code.stack_array(int64, len(product))
+        for number, field in enumerate(product):
+            (fields + number).store(field)
+        return code.call(self.name, *code.parameters, fields)
+
+    def define(self) -> Module:
+        module = Module()
+        _Blocking(module.function(self.name, 5), self.inner).emit()
+        return module
+
+
+class _Block(NamedTuple):
+    """A task's part of the output. Its rows are dealt evenly to its tiles, so none is left with just one."""
+
+    batch: Reg
+    first_row: Reg
+    tiles: Reg
+    short: Reg  # rows in a tile
+    longer: Reg  # how many tiles, the first ones, have a row more
+    panels: tuple[Reg, Reg]
+
+    def rows_of(self, tile: Reg) -> tuple[Reg, Reg]:
+        first = self.first_row + tile * self.short + tile.min(self.longer)
+        return first, self.short + (tile < self.longer).convert(int64)
+
+
+class _Slab(NamedTuple):
+    """Part of the depth: some taps, and the same span of each one's run."""
+
+    first_tap: Reg
+    end_tap: Reg
+    start: Reg
+    stop: Reg
+
+
+def _even_part(total: Reg, most: Reg | int, multiple: int = 1) -> Reg:
+    """The size of the fewest equal parts of `total` that are at most `most` each."""
+    return ceil_div(ceil_div(total, ceil_div(total, most).max(1)), multiple).max(1) * multiple
+
+
+class _Blocking:
+    def __init__(self, code: Code, function: TileFunction) -> None:
+        self.code, self.function, self.tasks = code, function, Tasks(code)
+        self.tile, self.dtype = function
+        self.arguments, fields = code.parameters[0], code.parameters[4].as_pointer(int64)
+        self.product = product = Product(
+            *((fields + number).load() for number in range(len(Product._fields)))
+        )
+        self.span = _even_part(product.length, SLAB, multiple=self.tile.lanes)
+        self.slab_taps = _even_part(
+            product.taps, (code.constant(SLAB) // product.length.max(1)).min(_SLAB_TAPS).max(1)
+        )
+        self.spans = ceil_div(product.length, self.span).max(1)
+        self.slabs = self.spans * ceil_div(product.taps, self.slab_taps).max(1)
+
+        self.block_tiles, self.block_panels = (
+            _BLOCK_ROWS // self.tile.rows,
+            _BLOCK_COLUMNS // self.tile.columns,
+        )
+        self.tile_size = self.tile.rows * self.tile.columns
+        self.table = self.tasks.scratch(int64, _BLOCK_ROWS * _SLAB_TAPS)
+        self.sums = self.tasks.scratch(self.dtype, self.block_tiles * self.block_panels * self.tile_size)
+        self.copy = self.tasks.scratch(self.dtype, (SLAB + self.tile.lanes) * self.tile.columns)
+
+    def emit(self) -> None:
+        code, block = self.code, self._claim_block()
+        for number in code.range(0, self.slabs):
+            slab = self._slab(number)
+            for tile in code.range(0, block.tiles):
+                table = self.table + tile * self.slab_taps * self.tile.rows
+                code.call(
+                    self.product.fill_table,
+                    self.arguments,
+                    block.batch,
+                    *block.rows_of(tile),
+                    *slab[:3],
+                    table,
+                )
+            for panel in code.range(*block.panels):
+                self._multiply_panel(block, number, slab, panel)
+
+    def _claim_block(self) -> _Block:
+        """Cut columns before rows, so that each thread reads only its own part of the weights."""
+        batches, rows, columns, taps, length, *_ = self.product
+        panels, tiles = ceil_div(columns, self.tile.columns), ceil_div(rows, self.tile.rows)
+        steps = batches * tiles * panels * (taps * length + 8)
+        wanted = self.tasks.wanted(steps * (self.tile.rows * self.tile.vectors // 2))
+        row_blocks = ceil_div(tiles, self.block_tiles)
+        fewest = self.slabs.equal(1).where(1, ceil_div(panels, self.block_panels))
+        column_blocks = ceil_div(wanted, (batches * row_blocks).max(1)).max(fewest).min(panels)
+        row_blocks = ceil_div(wanted, (batches * column_blocks).max(1)).max(row_blocks).min(tiles)
+        task = self.tasks.one_of(batches * row_blocks * column_blocks)
+        strip = task // column_blocks
+        first_row, end_row = share(strip % row_blocks, row_blocks, rows)
+        own_rows = end_row - first_row
+        own_tiles, own_panels = (
+            ceil_div(own_rows, self.tile.rows),
+            share(task % column_blocks, column_blocks, panels),
+        )
+        return _Block(
+            strip // row_blocks, first_row, own_tiles, own_rows // own_tiles, own_rows % own_tiles, own_panels
+        )
+
+    def _slab(self, number: Reg) -> _Slab:
+        first_tap, start = number // self.spans * self.slab_taps, number % self.spans * self.span
+        end_tap, stop = (
+            (first_tap + self.slab_taps).min(self.product.taps),
+            (start + self.span).min(self.product.length),
+        )
+        return _Slab(first_tap, end_tap, start, stop)
+
+    def _find_panel(self, block: _Block, slab: _Slab, panel: Reg) -> Reg:
+        first_column = panel * self.tile.columns
+        return self.code.call(
+            self.product.find_panel, self.arguments, block.batch, first_column, *slab, self.copy
+        )
+
+    def _following_panel(self, block: _Block, number: Reg, panel: Reg) -> Reg:
+        """The one that this thread will most likely want next: in this slab, the next, or the next task."""
+        wraps, is_last = (panel + 1).equal(block.panels[1]), (number + 1).equal(self.slabs)
+        slab = self._slab(wraps.where(is_last.where(0, number + 1), number))
+        return self._find_panel(block, slab, (wraps & ~is_last).where(block.panels[0], panel + 1))
+
+    def _multiply_panel(self, block: _Block, number: Reg, slab: _Slab, panel: Reg) -> None:
+        code, taps, depth = self.code, slab.end_tap - slab.first_tap, slab.stop - slab.start
+        weights = self._find_panel(block, slab, panel)
+        following = code.variable(weights)
+        with code.if_(self.product.is_packed.not_equal(0)):
+            following.set(self._following_panel(block, number, panel))
+        # The tiles share the job of fetching it.
+        step = ceil_div(code.constant(self.tile.columns * self.dtype.itemsize), block.tiles)
+        for tile in code.range(0, block.tiles):
+            first_row, rows = block.rows_of(tile)
+            waiting = ((panel - block.panels[0]) * block.tiles + tile) * self.tile_size
+            sums = self.sums + self.slabs.equal(1).where(0, waiting)
+            self.function.call(
+                code,
+                rows=rows,
+                table=self.table + tile * self.slab_taps * self.tile.rows,
+                taps=taps,
+                depth=depth,
+                panel=weights.as_pointer(self.dtype),
+                sums=sums,
+                sums_stride=self.tile.columns,
+                resume=number > 0,
+                upcoming=(following.get() + tile * taps * depth * step, step),
+            )
+            with code.if_((number + 1).equal(self.slabs)):
+                place = first_row, rows, panel * self.tile.columns
+                code.call(self.product.finish_tile, self.arguments, block.batch, *place, sums)
