@@ -14,7 +14,14 @@ import pytest
 import tensorkiln as tk
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/api.md", "docs/command-line.md", "docs/engine-files.md"]
+PAGES = [
+    "README.md",
+    "docs/api.md",
+    "docs/command-line.md",
+    "docs/engine-files.md",
+    "docs/gradients.md",
+    "docs/testing.md",
+]
 
 
 def python(*arguments):
@@ -29,7 +36,21 @@ def blocks(page, language):
 
 def test_the_public_names():
     assert sorted(tk.__all__) == sorted(
-        ["compile", "load", "jit", "input", "Graph", "Value", "Engine", "Error", "InternalError", "ops", "ir"]
+        [
+            "compile",
+            "load",
+            "jit",
+            "grad",
+            "vjp",
+            "input",
+            "Graph",
+            "Value",
+            "Engine",
+            "Error",
+            "InternalError",
+            "ops",
+            "ir",
+        ]
     )
     assert re.fullmatch(r"\d+\.\d+\.\d+", tk.__version__)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tensorkiln import ops
 from tensorkiln.autodiff.registry import RULES, Rule
@@ -38,7 +37,7 @@ def _exponential_unit(g: Node, x: Node, slope: float, rate: float = 1.0) -> Node
     return where(x > 0, g, g * slope * exp(where(x > 0, 0, x) * rate))
 
 
-def _gated(g: Node, x: Node, gate: Node, rate: Any) -> Node:
+def _gated(g: Node, x: Node, gate: Node, rate: Node | float) -> Node:
     """For `x * gate`, where the gate is the sigmoid of a function whose derivative is `rate`."""
     return g * (gate + gate * (1 - gate) * x * rate)
 
