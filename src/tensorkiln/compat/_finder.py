@@ -36,7 +36,7 @@ class FacadeFinder(MetaPathFinder, Loader):
         is_system = fullname.partition(".")[0] in SYSTEMS
         if not is_system and (fullname not in TEST_HELPERS or self._found_elsewhere(fullname, path)):
             return None
-        facade = _spec_of(HOME + fullname)
+        facade = importlib.util.find_spec(HOME + fullname)
         if facade is None:
             raise missing_module(fullname)
         return ModuleSpec(fullname, self, is_package=facade.submodule_search_locations is not None)
@@ -56,12 +56,3 @@ class FacadeFinder(MetaPathFinder, Loader):
         if parent is not None and parent.__name__.startswith(HOME):
             return False
         return any(finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-
-
-def _spec_of(name: str) -> ModuleSpec | None:
-    try:
-        return importlib.util.find_spec(name)
-    except ModuleNotFoundError as error:
-        if error.name != name:
-            raise
-        return None  # the parent is no package

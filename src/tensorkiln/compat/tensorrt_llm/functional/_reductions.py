@@ -35,7 +35,9 @@ mean = _reduction(ReduceOperation.AVG)
 
 @layer
 def cumsum(input: Value, dim: int, prefer_plugin: bool = True) -> Value:
-    return converted(ops.cumulative_sum(input, axis=as_axis(dim, input)), input.dtype)
+    # Added one by one in float32, a vocabulary's worth of terms drifts further than TensorRT-LLM's tree does.
+    wide = dtypes.float64 if input.dtype == dtypes.float32 else None
+    return converted(ops.cumulative_sum(input, axis=as_axis(dim, input), dtype=wide), input.dtype)
 
 
 @layer
