@@ -1,0 +1,3 @@
+import tensorkiln.compat
+
+tensorkiln.compat.install()
