@@ -44,7 +44,7 @@ def test_a_function_of_containers():
     assert_close(for_data, inner * weights["scale"])
 
 
-def test_under_jit_sizes_that_are_tied_cost_no_reduction():
+def test_sizes_that_turn_out_to_be_one_cost_no_reduction():
     gradient = tk.grad(ops.sum(ops.tanh(x * y)), x)
     engine = tk.compile(tk.Graph([x, y], {"dx": gradient}), shapes={"m": "n"})
     assert [kernel.kind for kernel in engine.kernels] == ["map"]
