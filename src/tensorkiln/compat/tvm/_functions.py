@@ -1,0 +1,154 @@
+"""Functions, their blocks of bindings, and modules of them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorkiln import ir
+from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.compat.tvm._expr import Call, Callee, Expr, Var
+from tensorkiln.compat.tvm._tensors import TensorType
+from tensorkiln.compat.tvm._types import FuncType, TupleType, Type
+
+
+@dataclass(eq=False)
+class VarBinding:
+    var: Var
+    value: Expr
+
+
+@dataclass(eq=False)
+class MatchCast(VarBinding):
+    """A binding that checks its value against a type, and so defines that type's new symbolic sizes."""
+
+    ty: Type
+
+
+@dataclass(eq=False)
+class BindingBlock:
+    bindings: list[VarBinding] = field(default_factory=list)
+
+
+class DataflowBlock(BindingBlock):
+    pass
+
+
+class SeqExpr(Expr):
+    def __init__(self, blocks: Sequence[BindingBlock], body: Expr, span: object = None) -> None:
+        self.blocks, self.body = list(blocks), body
+
+    def _infer(self) -> Type:
+        return self.body.ty
+
+
+class Function(Expr):
+    def __init__(
+        self,
+        params: Sequence[Var],
+        body: Expr,
+        ret_ty: Type | None = None,
+        is_pure: bool = True,
+        attrs: Mapping[str, Any] | None = None,
+        span: object = None,
+    ) -> None:
+        self.params, self.is_pure, self.attrs = list(params), is_pure, dict(attrs or {})
+        self.body = body if isinstance(body, SeqExpr) else SeqExpr([], body)
+        self.ret_ty = body.ty if ret_ty is None else ret_ty
+
+    def _infer(self) -> Type:
+        return FuncType([each.ty for each in self.params], self.ret_ty, self.is_pure)
+
+    def with_attr(self, key: str, value: Any) -> Function:
+        changed = copy.copy(self)
+        changed.attrs = {**self.attrs, key: value}
+        return changed
+
+    def __repr__(self) -> str:
+        bindings = [each for block in self.body.blocks for each in block.bindings]
+        lines = [f"({', '.join(f'{each}: {each.ty}' for each in self.params)}) -> {self.ret_ty}:"]
+        lines += [f"{each.var}: {each.var.ty} = {each.value}" for each in bindings]
+        return "\n    ".join([*lines, f"return {self.body.body}"])
+
+
+class GlobalVar(Callee):
+    """The name of a module's function."""
+
+    def __init__(self, name_hint: str) -> None:
+        self.name_hint = name_hint
+
+    def __call__(self, *args: Expr) -> Call:
+        return Call(self, args)
+
+    def _result_type(self, call: Call) -> Type:
+        if not isinstance(self.ty, FuncType):
+            return super()._result_type(call)
+        if len(call.args) != len(self.ty.params):
+            raise ArgumentError(f"{self} takes {len(self.ty.params)} arguments, not {len(call.args)}")
+        return _seen_from_outside(self.ty.ret)
+
+    def __repr__(self) -> str:
+        return self.name_hint
+
+
+def _seen_from_outside(ty: Type) -> Type:
+    """A function's symbolic sizes mean nothing to its caller."""
+    if isinstance(ty, TupleType):
+        return TupleType(map(_seen_from_outside, ty.fields))
+    if isinstance(ty, TensorType):
+        shape = ty._core.shape
+        if not isinstance(shape, tuple) or not all(isinstance(size, int) for size in shape):
+            return TensorType(ir.Rank(ty._core.rank), ty.dtype, ty.vdevice)
+    return ty
+
+
+class IRModule:
+    """Functions by name."""
+
+    def __init__(
+        self, functions: Mapping[Any, Function] | None = None, attrs: Mapping[str, Any] | None = None
+    ) -> None:
+        self.functions: dict[GlobalVar, Function] = {}
+        self.attrs = dict(attrs or {})
+        for name, function in (functions or {}).items():
+            self[name] = function
+
+    @staticmethod
+    def from_expr(expr: Expr) -> IRModule:
+        function = expr if isinstance(expr, Function) else Function([], expr)
+        return IRModule({function.attrs.get("global_symbol", "main"): function})
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return list(self.functions)
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        for each in self.functions:
+            if each.name_hint == name:
+                return each
+        raise InvalidValueError(f"the module has no function {name!r}, only {self.get_global_vars()}")
+
+    def __contains__(self, name: str | GlobalVar) -> bool:
+        return str(name) in map(str, self.functions)
+
+    def __iter__(self) -> Iterator[GlobalVar]:
+        return iter(self.functions)
+
+    def __getitem__(self, name: str | GlobalVar) -> Function:
+        return self.functions[self.get_global_var(str(name))]
+
+    def __setitem__(self, name: str | GlobalVar, function: Function) -> None:
+        if not isinstance(function, Function):
+            raise ArgumentError(f"a module holds only Relax functions, not {function!r}")
+        if name in self:
+            name = self.get_global_var(str(name))
+        key = GlobalVar(name) if isinstance(name, str) else name
+        key._type = function.ty
+        self.functions[key] = function
+
+    def show(self) -> None:
+        print(self)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"def {name}{function}" for name, function in self.functions.items())

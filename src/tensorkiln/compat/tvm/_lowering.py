@@ -1,0 +1,131 @@
+"""A Relax function as a graph: each call is replaced by its translation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkiln import ops, symbolic
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError, UnsupportedError, located
+from tensorkiln.compat.tvm._expr import Call, Expr, Op, Tuple, TupleGetItem, Var
+from tensorkiln.compat.tvm._functions import Function, IRModule, MatchCast, SeqExpr, VarBinding
+from tensorkiln.compat.tvm._numbers import Variable
+from tensorkiln.compat.tvm._tensors import Constant, NamedShape, ShapeExpr, ShapeType, TensorType, revealed
+from tensorkiln.compat.tvm._types import DataType, PrimType, TupleType, Type
+from tensorkiln.compat.tvm.runtime import ShapeTuple
+from tensorkiln.ir import Value
+from tensorkiln.ir.node import attribute_to
+from tensorkiln.ir.types import PartialShape, Shape, rank_of
+from tensorkiln.ops._requirements import requiring
+from tensorkiln.symbolic import Condition, Size, Symbol, equal, provably, symbols_of
+
+
+def lower(
+    module: IRModule, function: Function, arguments: Sequence[Any], callers: Sequence[Function] = ()
+) -> Any:
+    """The function's result, for arguments that are graph values, numbers, shapes or tuples of them."""
+    if any(function is caller for caller in callers):
+        raise UnsupportedError("a recursive function can't be compiled")
+    lowering = _Lowering(module, [*callers, function])
+    lowering.bind(function.params, arguments)
+    return lowering.value_of(function.body)
+
+
+class _Lowering:
+    def __init__(self, module: IRModule, callers: Sequence[Function]) -> None:
+        self._module, self._callers = module, callers
+        self._values: dict[Expr, Any] = {}
+        self._sizes: dict[Symbol, Size] = {}
+
+    def bind(self, variables: Sequence[Var], values: Sequence[Any]) -> None:
+        """Give variables their values, and the symbols in their types their sizes. Then check the types."""
+        for variable, value in zip(variables, values, strict=True):
+            self._values[variable] = value
+            if isinstance(variable._number, Symbol) and not isinstance(value, Value):
+                self._sizes[variable._number] = value
+        for check in (False, True):  # a formula may come before the size that defines its symbol
+            for variable in variables:
+                with located(f"the variable {variable}"):
+                    self._values[variable] = self._matched(variable.ty, self._values[variable], check)
+
+    def _matched(self, ty: Type, value: Any, check: bool) -> Any:
+        if isinstance(ty, TupleType) and type(value) is tuple and len(value) == len(ty.fields):
+            return tuple(self._matched(*pair, check) for pair in zip(ty.fields, value, strict=True))
+        if isinstance(ty, TensorType) and isinstance(value, Value):
+            if ty.dtype is not None and ty.dtype != value.dtype.name:
+                raise ArgumentError(f"{ty} is needed, not {value.type}")
+            for condition in self._conditions(ty._core.shape, value.shape, check):
+                value = requiring(value, condition, f"{ty} is needed")
+        elif isinstance(ty, ShapeType) and isinstance(value, ShapeTuple):
+            if not all(map(provably, self._conditions(ty._core.shape, value, check))):
+                raise ShapeError(f"{ty} is needed, not {list(value)}")
+        elif isinstance(ty, TupleType | TensorType | ShapeType):
+            raise ArgumentError(f"{ty} is needed, not {value}")
+        return value
+
+    def _conditions(self, declared: PartialShape, shape: Shape, check: bool) -> list[Condition]:
+        if rank_of(declared) not in (None, len(shape)):
+            raise ShapeError(f"rank {rank_of(declared)} is needed, but the shape is {list(shape)}")
+        if isinstance(declared, NamedShape) and declared.variable in self._values:
+            declared = tuple(self._values[declared.variable])
+            if len(declared) != len(shape):
+                raise ShapeError(f"the shape {list(declared)} is needed, not {list(shape)}")
+        sizes = revealed(declared)
+        pairs = list(zip(sizes, shape, strict=True)) if isinstance(sizes, tuple) else []
+        for wanted, size in pairs:
+            if isinstance(wanted, Variable):
+                self._sizes.setdefault(wanted, size)
+        return [equal(self._size(wanted), size) for wanted, size in pairs if check]
+
+    def _size(self, size: Size) -> Size:
+        for symbol in symbols_of(size):
+            if isinstance(symbol, Variable) and symbol not in self._sizes:
+                raise InvalidValueError(f"no parameter or match_cast defines the size {symbol}")
+        return symbolic.substitute(size, self._sizes)
+
+    def value_of(self, expr: Expr) -> Any:
+        if isinstance(expr, Var | Call | Constant) and expr in self._values:
+            return self._values[expr]
+        if expr._number is not None:
+            return self._size(expr._number) if isinstance(expr._number, symbolic.Expr) else expr._number
+        match expr:
+            case Constant():
+                return self._values.setdefault(expr, ops.constant(expr.data._array))
+            case Call():
+                return self._values.setdefault(expr, self._called(expr))
+            case ShapeExpr():
+                sizes: Any = map(self._size, expr._sizes)
+                return ShapeTuple(sizes)
+            case Tuple():
+                return tuple(map(self.value_of, expr.fields))
+            case TupleGetItem():
+                return self.value_of(expr.tuple_value)[expr.index]
+            case SeqExpr():
+                for binding in (binding for block in expr.blocks for binding in block.bindings):
+                    self._bind_result(binding)
+                return self.value_of(expr.body)
+            case Var():
+                raise InvalidValueError(
+                    f"the variable {expr} is neither a parameter nor bound before its use"
+                )
+        raise UnsupportedError(f"{expr!r} can't be compiled")
+
+    def _bind_result(self, binding: VarBinding) -> None:
+        value = self.value_of(binding.value)
+        if isinstance(binding, MatchCast) or isinstance(binding.var.ty, PrimType):
+            self.bind([binding.var], [value])
+        else:
+            self._values[binding.var] = value
+
+    def _called(self, call: Call) -> Any:
+        operands = [self.value_of(each) for each in call.args]
+        if not isinstance(call.op, Op):
+            return lower(self._module, self._module[str(call.op)], operands, self._callers)
+        definition = call.op._definition
+        for place, (kind, expr) in enumerate(zip(definition.operands.values(), call.args, strict=False)):
+            if kind.takes_scalars and isinstance(expr.ty, PrimType):
+                operands[place] = ops.asarray(operands[place], dtype=DataType(expr.ty))
+        with located(call.op.name):
+            result = definition.translate(**definition.name_arguments(operands, call))
+        attribute_to(call.op.name, [result] if isinstance(result, Value) else result)
+        return result if isinstance(result, Value) else tuple(result)

@@ -1,0 +1,20 @@
+"""Each operator's translation onto `tensorkiln.ops`, one file a family. Importing a file defines them."""
+
+from tensorkiln.compat.tvm._definition import functions_in
+from tensorkiln.compat.tvm._operators import (  # noqa: F401
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    manipulation,
+    norms,
+    pooling,
+    products,
+    quantization,
+    reductions,
+    scattering,
+    sorting,
+)
+
+__all__ = ["functions_in"]

@@ -1,0 +1,243 @@
+"""Operators that rearrange, join, split and repeat."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
+
+from tensorkiln import ops, symbolic
+from tensorkiln.base.errors import ArgumentError
+from tensorkiln.compat.tvm._conventions import Arguments, UndeterminedError, always
+from tensorkiln.compat.tvm._definition import operator
+from tensorkiln.compat.tvm._expr import Expr, Var, prim_value
+from tensorkiln.compat.tvm._operators.common import check_rank
+from tensorkiln.compat.tvm._parameters import (
+    AnyTensor,
+    Attribute,
+    Ints,
+    Operand,
+    Scalar,
+    Sizes,
+    Tensor,
+    Tensors,
+    as_int,
+    as_ints,
+)
+from tensorkiln.compat.tvm._tensors import ShapeExpr, ShapeType, TensorType, revealed
+from tensorkiln.compat.tvm.error import InternalError
+from tensorkiln.ir import Value
+from tensorkiln.ir.types import Shape
+from tensorkiln.ops._axes import along
+from tensorkiln.ops._operands import as_axes, as_axis
+from tensorkiln.ops._requirements import requiring
+from tensorkiln.symbolic import Size, Symbol
+from tensorkiln.symbolic.expr import Atom, Call, atoms_of
+
+
+@operator(like=("shape",))
+def broadcast_to(x: Tensor, shape: Sizes) -> Value:
+    return ops.broadcast_to(x, shape)
+
+
+@operator(keeps_variable=True, if_unproved="rank only")
+def concat(tensors: Tensors, axis: int | None = 0) -> Value:
+    if axis is None:
+        check_rank(tensors[0], 1, "with no axis, each tensor")
+    return ops.concat(tensors, axis=axis or 0)
+
+
+@operator(if_unproved="rank only")
+def stack(tensors: Tensors, axis: int | None = 0) -> Value:
+    return ops.stack(tensors, axis=axis or 0)
+
+
+@operator(keeps_variable=True)
+def expand_dims(x: Tensor, axis: Ints) -> Value:
+    return ops.expand_dims(x, axis)
+
+
+@operator(keeps_variable=True)
+def flatten(x: Tensor) -> Value:
+    return ops.flatten(x)
+
+
+@operator(keeps_variable=True)
+def permute_dims(x: Tensor, axes: Ints | None = None) -> Value:
+    """With no axes, their order is reversed."""
+    return ops.permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+
+
+def _spell_out_shape(arguments: Arguments) -> None:
+    """Replace each 0 by the input's size on that axis, and a -1 by what is left."""
+    if (
+        isinstance(arguments.shape, Var)
+        and isinstance(ty := arguments.shape.ty, ShapeType)
+        and ty.values is not None
+    ):
+        arguments.shape = ShapeExpr(ty.values)
+        return
+    if not isinstance(arguments.shape, ShapeExpr):
+        return
+    sizes = list(arguments.shape._sizes)
+    if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
+        raise InternalError(f"the only negative size may be a single -1, but the shape is {sizes}")
+    if 0 not in sizes and -1 not in sizes:
+        return
+    old = revealed(arguments.x.ty._core.shape) if isinstance(arguments.x.ty, TensorType) else None
+    if not isinstance(old, tuple) or 0 in sizes[len(old) :]:
+        raise InternalError(f"the shape {sizes} needs sizes that {arguments.x.ty} doesn't give")
+    sizes = [old[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    given = symbolic.product(size for size in sizes if size != -1)
+    arguments.shape = ShapeExpr([symbolic.product(old) // given if size == -1 else size for size in sizes])
+
+
+@operator(like=("shape",), prepare=_spell_out_shape)
+def reshape(x: Tensor, shape: Sizes) -> Value:
+    return ops.reshape(x, shape)
+
+
+def _as_cuts(value: Any) -> Expr | list[Expr]:
+    if isinstance(value, list | tuple):
+        return [prim_value(index) for index in as_ints(value)]
+    if as_int(value) < 1:
+        raise InternalError(f"the number of sections must be positive, not {value}")
+    return prim_value(as_int(value))
+
+
+_Cuts: TypeAlias = Annotated[Any, Attribute(_as_cuts)]
+
+
+@operator(keeps_variable=True)
+def split(x: Tensor, indices_or_sections: _Cuts, axis: int = 0) -> Value | Sequence[Value]:
+    """Cut at the indices, or into equal sections of which the last may be shorter. One piece is no tuple."""
+    axis = as_axis(axis, x)
+    if isinstance(indices_or_sections, list):
+        edges = [0, *(max(index, 0) for index in as_ints(indices_or_sections)), None]
+        pieces = [x[(slice(None),) * axis + (slice(*pair),)] for pair in itertools.pairwise(edges)]
+    else:
+        count, size = as_int(indices_or_sections), x.shape[axis]
+        section = symbolic.ceil_div(size, count)
+        pieces = list(ops.split(x, [*[section] * (count - 1), size - section * (count - 1)], axis))
+    return pieces[0] if len(pieces) == 1 else pieces
+
+
+@operator(keeps_variable=True, is_rankless=lambda arguments: arguments.axis is None)
+def squeeze(x: Tensor, axis: Ints | None = None) -> Value:
+    """A listed axis is left alone if its size is a number other than 1."""
+    if axis is None and not all(isinstance(size, int) for size in x.shape):
+        raise UndeterminedError("which axes have size 1 is not known")
+    sizes = {place: x.shape[place] for place in as_axes(axis, x)}
+    return ops.squeeze(x, [place for place, size in sizes.items() if size == 1 or not isinstance(size, int)])
+
+
+def _collapsed(data: Value, shape: Shape) -> Value:
+    """The sum over the axes along which a tensor of `shape` would be broadcast."""
+    leading = data.ndim - len(shape)
+    summed = [axis for axis in range(data.ndim) if axis < leading or shape[axis - leading] == 1]
+    for axis in set(range(data.ndim)) - set(summed):
+        complaint = f"axis {axis} doesn't collapse to the shape {list(shape)}"
+        data = requiring(data, symbolic.equal(data.shape[axis], shape[axis - leading]), complaint)
+    sums = ops.sum(data, axis=summed, dtype=data.dtype, keepdims=True)
+    return ops.broadcast_to(ops.squeeze(sums, range(leading)), shape)
+
+
+@operator(like=("collapse_target",), device_of=("collapse_target",), if_unproved="refuse", about="collapse")
+def collapse_sum_like(data: Tensor, collapse_target: AnyTensor) -> Value:
+    return _collapsed(data, collapse_target.shape)
+
+
+@operator(like=("shape",), if_unproved="refuse", about="collapse")
+def collapse_sum_to(data: Tensor, shape: Sizes) -> Value:
+    return _collapsed(data, shape)
+
+
+@operator(keeps_variable=True)
+def repeat(data: Tensor, repeats: int, axis: int | None = None) -> Value:
+    return ops.repeat(data, repeats, axis=axis)
+
+
+@operator(keeps_variable=True)
+def tile(data: Tensor, repeats: Ints) -> Value:
+    return ops.tile(data, repeats)
+
+
+@operator(like=("data",))
+def flip(data: Tensor, axis: int) -> Value:
+    return ops.flip(data, axis=axis)
+
+
+_Vectors: TypeAlias = Annotated[tuple[Value, ...], Operand("tensors", needs_rank=True)]
+
+
+@operator()
+def meshgrid(tensors: _Vectors, indexing: str | None = "ij") -> Sequence[Value]:
+    return ops.meshgrid(*tensors, indexing=indexing or "ij")
+
+
+@dataclass(frozen=True)
+class _IndexMap:
+    """Where each element goes: a formula of the old indices for each new one."""
+
+    old: tuple[Symbol, ...]
+    new: Shape
+
+
+def _as_index_map(function: Any) -> _IndexMap:
+    if not callable(function):
+        raise ArgumentError(f"an index map must be a function of indices, not {function!r}")
+    old: list[Any] = [Var(name, "int64") for name in inspect.signature(function).parameters]
+    new = function(*old)
+    return _IndexMap(
+        tuple(each._number for each in old), ShapeExpr(new if isinstance(new, list | tuple) else [new])._sizes
+    )
+
+
+def _extent(formula: Size, last: dict[Atom, Size]) -> Size:
+    """One more than an index's largest value. Each term is largest at one end of its range."""
+    extremes = dict(last)
+    for atom in atoms_of(formula):
+        if isinstance(atom, Call) and atom.function == "%":
+            extremes[atom] = atom.operands[1] - 1
+        if isinstance(formula, symbolic.Expr) and formula.terms.get((atom,), 0) < 0:
+            extremes[atom] = 0
+    return symbolic.substitute(formula, extremes) + 1
+
+
+def _type_pad_value(arguments: Arguments) -> None:
+    number = None if arguments.pad_value is None else arguments.pad_value._number
+    dtype = getattr(arguments.x.ty, "dtype", None)
+    if isinstance(number, int | float) and dtype is not None:
+        if isinstance(number, float) and "float" not in dtype.dtype:
+            raise ArgumentError(f"a tensor of {dtype} can't be padded with {number}")
+        arguments.pad_value = prim_value(number, dtype)
+
+
+_Map: TypeAlias = Annotated[_IndexMap, Attribute(_as_index_map)]
+_ON_TENSORS = symbolic.Arithmetic[Value](
+    ops.asarray, ops.floor_divide, ops.remainder, ops.minimum, ops.maximum
+)
+
+
+@operator(is_exact=always, prepare=_type_pad_value)
+def layout_transform(x: Tensor, index_map: _Map, pad_value: Scalar | None = None) -> Value:
+    """Move each element to the place that `index_map` gives for its indices. Other places are padding."""
+    check_rank(x, len(index_map.old), "the input of this index map")
+    axes = dict(zip(index_map.old, range(x.ndim), strict=True))
+    shape = [
+        _extent(each, {index: x.shape[axis] - 1 for index, axis in axes.items()}) for each in index_map.new
+    ]
+
+    def positions(index: Symbol) -> Value:
+        return (
+            along(ops.iota(x.shape[axes[index]]), axes[index], x.ndim)
+            if index in axes
+            else ops.asarray(index)
+        )
+
+    places = [
+        ops.broadcast_to(symbolic.compute(each, positions, _ON_TENSORS), x.shape) for each in index_map.new
+    ]
+    return ops.index_put(ops.full(shape, 0 if pad_value is None else pad_value, dtype=x.dtype), places, x)

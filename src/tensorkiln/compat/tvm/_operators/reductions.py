@@ -1,0 +1,86 @@
+"""Statistics, running totals, and the places of extremes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from tensorkiln import ops
+from tensorkiln.compat.tvm._conventions import Arguments, lists_sizes, ndim_of
+from tensorkiln.compat.tvm._definition import define, operator
+from tensorkiln.compat.tvm._operators.common import in_dtype
+from tensorkiln.compat.tvm._parameters import Ints, ResultDType, Tensor
+from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axes, as_axis
+from tensorkiln.ops._slices import narrow
+from tensorkiln.symbolic import product
+
+
+def _is_whole_or_sized(arguments: Arguments) -> bool:
+    return arguments.axis is None or lists_sizes(arguments.x)
+
+
+def _statistic(function: Callable[..., Value]) -> Callable[..., Value]:
+    def translate(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Value:
+        return in_dtype(function(x, axis=axis, keepdims=keepdims), x.dtype)
+
+    return translate
+
+
+def _place_of(function: Callable[..., Value]) -> Callable[..., Value]:
+    def translate(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Value:
+        return function(x, axis=axis, keepdims=keepdims)
+
+    return translate
+
+
+def _running(function: Callable[..., Value]) -> Callable[..., Value]:
+    def translate(
+        data: Tensor,
+        axis: int | None = None,
+        dtype: ResultDType | None = None,
+        exclusive: bool | None = False,
+    ) -> Value:
+        """With no axis, flatten first. An exclusive total leaves out its own element."""
+        data = ops.flatten(data) if axis is None else data
+        axis = as_axis(axis or 0, data)
+        totals = function(data, axis=axis, dtype=dtype or data.dtype, include_initial=bool(exclusive))
+        return narrow(totals, axis, 0, data.shape[axis])
+
+    return translate
+
+
+_reduction = functools.partial(define, is_exact=_is_whole_or_sized)
+for _name in ("max", "mean", "min", "prod", "std", "sum"):
+    _reduction(_name, _statistic(getattr(ops, _name)))
+_reduction("variance", _statistic(ops.var))
+_reduction("argmax", _place_of(ops.argmax))
+_reduction("argmin", _place_of(ops.argmin))
+define("cumsum", _running(ops.cumulative_sum), keeps_variable=True)
+define("cumprod", _running(ops.cumulative_prod), keeps_variable=True)
+
+
+def _decide_on_indices(arguments: Arguments) -> None:
+    """Relax gives the indices along a single axis, and also wherever it can't tell the result's sizes."""
+    axes, rank = arguments.axis, ndim_of(arguments.x)
+    if axes is None:
+        arguments._with_indices = arguments.keepdims and rank < 0
+    elif lists_sizes(arguments.x):
+        arguments._with_indices = len(axes) <= 1
+    else:
+        arguments._with_indices = arguments.keepdims or len(axes) != rank or rank == 1
+
+
+@operator(is_exact=_is_whole_or_sized, prepare=_decide_on_indices)
+def median(
+    x: Tensor, axis: Ints | None = None, keepdims: bool = False, *, _with_indices: bool = False
+) -> Value | Sequence[Value]:
+    """The lower of two middle elements. Along a single axis, its index comes too."""
+    axes = as_axes(axis, x)
+    kept = [size for place, size in enumerate(x.shape) if place not in axes]
+    count = product(x.shape[place] for place in axes)
+    rows = ops.reshape(ops.moveaxis(x, axes, range(len(kept), x.ndim)), (*kept, count))
+    index = narrow(ops.argsort(rows), len(kept), (count - 1) // 2, 1)
+    shape = [1 if place in axes else size for place, size in enumerate(x.shape)] if keepdims else kept
+    values = ops.reshape(ops.gather(rows, -1, index), shape)
+    return (values, ops.reshape(index, shape)) if _with_indices else values

@@ -1,0 +1,77 @@
+"""Operators that give a copy of a tensor with some elements changed."""
+
+from __future__ import annotations
+
+from typing import Annotated, TypeAlias
+
+from tensorkiln import ops
+from tensorkiln.base.errors import InvalidValueError, ShapeError
+from tensorkiln.compat.tvm._conventions import Arguments, UndeterminedError, sized_as
+from tensorkiln.compat.tvm._definition import operator
+from tensorkiln.compat.tvm._expr import Tuple
+from tensorkiln.compat.tvm._operators.common import check_choice
+from tensorkiln.compat.tvm._parameters import Attribute, Indices, Matching, Operand, Scalar, Tensor
+from tensorkiln.compat.tvm._tensors import TensorType
+from tensorkiln.compat.tvm._types import is_integer
+from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis
+from tensorkiln.ops._requirements import requiring_shape, with_rank
+
+_COMBINATIONS = {"update": "replace", "add": "sum", "mul": "prod", "min": "min", "max": "max"}
+# Relax looks at a reduction's name only when it compiles.
+_Reduction: TypeAlias = Annotated[str, Attribute(str, stand_in="update")]
+_IndexTensors: TypeAlias = Annotated[
+    tuple[Value, ...], Operand("tensors", role="free", allows=is_integer, stand_in="int64")
+]
+_OfKnownDType: TypeAlias = Annotated[Value, Operand(needs_dtype=True, dtype_error=InvalidValueError)]
+
+
+def _combination(reduction: str) -> str:
+    check_choice("reduction", reduction, list(_COMBINATIONS))
+    return _COMBINATIONS[reduction]
+
+
+@operator(**sized_as("data"))
+def scatter_elements(
+    data: Tensor, indices: Indices, updates: Matching, axis: int = 0, reduction: _Reduction = "update"
+) -> Value:
+    updates = requiring_shape(updates, indices.shape, "the updates")
+    if reduction != "mean":
+        return ops.scatter(data, axis, indices, updates, _combination(reduction))
+    counts = ops.scatter(ops.ones_like(data), axis, indices, 1, "sum")
+    return ops.astype(ops.scatter(data, axis, indices, updates, "sum") / counts, data.dtype)
+
+
+@operator(device_of=("data",), if_unproved="refuse", about="updates must", **sized_as("data"))
+def scatter_nd(
+    data: _OfKnownDType, indices: Indices, updates: _OfKnownDType, reduction: _Reduction = "update"
+) -> Value:
+    *places, depth = with_rank(indices, at_least=1).shape
+    if not isinstance(depth, int):
+        raise UndeterminedError("the number of coordinates is not known", likeness=data)
+    updates = requiring_shape(updates, (*places, *data.shape[depth:]), "the updates")
+    return ops.scatter_nd(data, indices, updates, _combination(reduction))
+
+
+def _list_indices(arguments: Arguments) -> None:
+    if isinstance(arguments.indices.ty, TensorType):
+        arguments.indices = Tuple([arguments.indices])
+
+
+@operator(prepare=_list_indices, **sized_as("data"))
+def index_put(data: Tensor, indices: _IndexTensors, values: Matching, accumulate: bool = False) -> Value:
+    if len(indices) != data.ndim:
+        raise ShapeError(f"each of {data.ndim} axes needs a tensor of indices, but there are {len(indices)}")
+    return ops.index_put(data, indices, values, combine="sum" if accumulate else "replace")
+
+
+@operator(**sized_as("input_tensor"))
+def slice_scatter(
+    input_tensor: Tensor, src: Matching, start: Scalar, end: Scalar, step: Scalar, axis: int = 0
+) -> Value:
+    """A copy with `src` in place of the slice `start:end:step` of an axis."""
+    axis = as_axis(axis, input_tensor)
+    places = ops.iota(input_tensor.shape[axis])[start:end:step]
+    shape = (*input_tensor.shape[:axis], *places.shape, *input_tensor.shape[axis + 1 :])
+    updates = ops.moveaxis(requiring_shape(src, shape, "src"), axis, 0)
+    return ops.moveaxis(ops.index_put(ops.moveaxis(input_tensor, axis, 0), [places], updates), 0, axis)

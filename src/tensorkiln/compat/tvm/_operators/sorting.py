@@ -1,0 +1,91 @@
+"""Sorting, searching in what is sorted, and the operators whose sizes depend on data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorkiln import ops
+from tensorkiln.compat.tvm._conventions import ndim_of, sized_as
+from tensorkiln.compat.tvm._definition import operator
+from tensorkiln.compat.tvm._operators.common import check_choice, check_rank, in_dtype
+from tensorkiln.compat.tvm._parameters import AnyTensor, DTypeName, ResultDType, Scalar, Tensor
+from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis
+from tensorkiln.symbolic import provably
+
+
+@operator(like=("x",))
+def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Value:
+    return ops.sort(x, axis=axis, descending=descending)
+
+
+@operator(like=("data",))
+def argsort(data: Tensor, axis: int = -1, descending: bool = False, dtype: ResultDType = "int32") -> Value:
+    return in_dtype(ops.argsort(data, axis=axis, descending=descending), dtype or data.dtype)
+
+
+@operator()
+def topk(
+    data: Tensor,
+    k: int = 1,
+    axis: int = -1,
+    ret_type: str = "both",
+    largest: bool = True,
+    dtype: DTypeName = "int32",
+) -> Value | Sequence[Value]:
+    """A `k` below 1, or above a fixed size, takes the whole axis."""
+    check_choice("ret_type", ret_type, ("both", "values", "indices"), is_malformed=True)
+    size = data.shape[as_axis(axis, data)]
+    values, indices = ops.topk(data, size if k < 1 or provably(size < k) else k, axis, largest)
+    indices = in_dtype(indices, dtype or data.dtype)
+    return (values, indices) if ret_type == "both" else values if ret_type == "values" else indices
+
+
+@operator(**sized_as("input_tensor"))
+def bucketize(
+    input_tensor: Tensor, boundaries: AnyTensor, out_int32: bool = False, right: bool = False
+) -> Value:
+    check_rank(boundaries, 1, "the boundaries")
+    buckets = ops.searchsorted(boundaries, input_tensor, side="right" if right else "left")
+    return in_dtype(buckets, "int32" if out_int32 else "int64")
+
+
+@operator()
+def nonzero(x: Tensor) -> Value:
+    """A row of positions for each axis."""
+    return ops.stack(ops.nonzero(x if x.ndim else ops.flatten(x)))
+
+
+@operator(is_exact=lambda arguments: ndim_of(arguments.x) == 0)
+def unique(
+    x: Tensor,
+    sorted: Scalar = True,
+    return_index: Scalar = False,
+    return_inverse: Scalar = False,
+    return_counts: Scalar = False,
+    axis: Scalar | None = None,
+) -> Value | Sequence[Value]:
+    """The distinct elements, or slices along an axis: sorted, or else in the order they first occur."""
+    is_scalar = x.ndim == 0
+    if axis is None:
+        x, axis = ops.flatten(x), 0
+    axis = as_axis(axis, x)
+    _, first, inverse, counts = ops.unique_all(x if x.ndim == 1 else _slice_ranks(x, axis))
+    if not sorted:
+        order = ops.argsort(first)
+        first, inverse, counts = first[order], ops.argsort(order)[inverse], counts[order]
+    wanted = zip((first, inverse, counts), (return_index, return_inverse, return_counts), strict=True)
+    results = [ops.take(x, first, axis=axis), *(each for each, is_wanted in wanted if is_wanted)]
+    results = [ops.reshape(each, 1) for each in results] if is_scalar else results
+    return results[0] if len(results) == 1 else results
+
+
+def _slice_ranks(x: Value, axis: int) -> Value:
+    """For each slice along the axis, how many come before it in dictionary order. Every pair is compared."""
+    rows = ops.flatten(ops.moveaxis(x, axis, 0), 1)
+    mine, others = rows[:, None], rows[None]
+    width = rows.shape[1]
+    first_lower, first_higher = (
+        ops.min(ops.where(test, ops.iota(width), width), axis=-1) for test in (others < mine, others > mine)
+    )
+    return ops.count_nonzero(first_lower < first_higher, axis=1)

@@ -1,0 +1,69 @@
+"""Relax: its expressions and types, the builder, the operators and the virtual machine."""
+
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.tvm._builder import BlockBuilder
+from tensorkiln.compat.tvm._expr import (
+    Call,
+    DataflowVar,
+    Expr,
+    StringImm,
+    Tuple,
+    TupleGetItem,
+    Var,
+    prim_value,
+)
+from tensorkiln.compat.tvm._functions import (
+    BindingBlock,
+    DataflowBlock,
+    Function,
+    GlobalVar,
+    MatchCast,
+    SeqExpr,
+    VarBinding,
+)
+from tensorkiln.compat.tvm._machine import VirtualMachine, VMExecutable, build
+from tensorkiln.compat.tvm._tensors import Constant, ShapeExpr, ShapeType, TensorType, const
+from tensorkiln.compat.tvm._types import AnyType, FuncType, PrimType, TupleType, Type, VDevice
+from tensorkiln.compat.tvm.relax import op, transform
+
+__all__ = [
+    "AnyType",
+    "BindingBlock",
+    "BlockBuilder",
+    "Call",
+    "Constant",
+    "DataflowBlock",
+    "DataflowVar",
+    "Expr",
+    "FuncType",
+    "Function",
+    "GlobalVar",
+    "MatchCast",
+    "ObjectType",
+    "PrimType",
+    "PrimValue",
+    "SeqExpr",
+    "ShapeExpr",
+    "ShapeType",
+    "StringImm",
+    "TensorType",
+    "Tuple",
+    "TupleGetItem",
+    "TupleType",
+    "Type",
+    "VDevice",
+    "VMExecutable",
+    "Var",
+    "VarBinding",
+    "VirtualMachine",
+    "build",
+    "const",
+    "op",
+    "prim_value",
+    "transform",
+]
+__getattr__ = not_offered(__name__)
+
+# Earlier releases' names.
+ObjectType = AnyType
+PrimValue = prim_value

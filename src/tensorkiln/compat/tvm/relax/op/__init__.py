@@ -1,0 +1,27 @@
+"""Relax's operators. Each function makes a call, which `BlockBuilder.normalize` checks and types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.tvm._expr import Call, Expr
+from tensorkiln.compat.tvm._operators import functions_in
+from tensorkiln.compat.tvm.relax.op import nn
+
+_functions = functions_in("relax")
+globals().update(_functions)
+__all__ = ["linear", "masked_fill", "nn"]
+__all__ += _functions
+__getattr__ = not_offered(__name__)
+
+
+def linear(data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: Any = None) -> Call:
+    """`data @ weight.T + bias`."""
+    product = _functions["matmul"](data, _functions["permute_dims"](weight), out_dtype)
+    return product if bias is None else _functions["add"](product, bias)
+
+
+def masked_fill(x: Expr, mask: Expr, value: Expr) -> Call:
+    """`x`, with the scalar tensor `value` wherever the mask is true."""
+    return _functions["where"](mask, _functions["full_like"](x, value, getattr(value.ty, "dtype", None)), x)

@@ -1,0 +1,116 @@
+"""Devices, and the tensors that a virtual machine takes and returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import ShapeError
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat._targets import has_gpu
+from tensorkiln.compat.tvm._types import DataType
+from tensorkiln.compat.tvm.target import Target
+
+__all__ = [
+    "DataType",
+    "Device",
+    "ShapeTuple",
+    "Tensor",
+    "cpu",
+    "cuda",
+    "device",
+    "empty",
+    "from_dlpack",
+    "tensor",
+]
+__getattr__ = not_offered(__name__)
+
+
+@dataclass(frozen=True)
+class Device:
+    type: str
+    index: int = 0
+
+    @property
+    def exist(self) -> bool:
+        return self.index == 0 and (has_gpu() if self.type == "cuda" else self.type == "cpu")
+
+    def sync(self) -> None:
+        """There is never anything to wait for: a call returns when its results are ready."""
+
+
+def cpu(dev_id: int = 0) -> Device:
+    return Device("cpu", dev_id)
+
+
+def cuda(dev_id: int = 0) -> Device:
+    return Device("cuda", dev_id)
+
+
+def device(device_type: Any, index: int | None = None) -> Device:
+    """The device of a name, such as "cuda:0", or of a target."""
+    name, _, number = Target(device_type).kind.name.partition(":")
+    return Device("cpu" if name in ("llvm", "c") else name, int(number or 0) if index is None else index)
+
+
+class ShapeTuple(tuple[int, ...]):
+    """A shape as a function's argument or result."""
+
+
+class Tensor:
+    """Its elements are kept on the host, whatever its device."""
+
+    def __init__(self, array: Array, device: Device | None = None) -> None:
+        self._array, self.device = array, device or cpu()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> DataType:
+        return DataType(self._array.dtype)
+
+    def numpy(self) -> Array:
+        return self._array.copy()
+
+    def copyfrom(self, source_array: Any) -> Tensor:
+        source = np.asarray(source_array)
+        if source.shape != self.shape:
+            raise ShapeError(f"an array of shape {source.shape} can't be copied into one of {self.shape}")
+        self._array[...] = source
+        return self
+
+    def copyto(self, target: Tensor | Device) -> Tensor:
+        return target.copyfrom(self) if isinstance(target, Tensor) else Tensor(self.numpy(), target)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
+    def __repr__(self) -> str:
+        return f"<tvm.runtime.Tensor shape={self.shape}, {self.device.type}>\n{self._array!r}"
+
+
+def tensor(arr: Any, device: Device | None = None, mem_scope: str | None = None) -> Tensor:
+    """A copy of an array."""
+    return Tensor(np.array(arr, order="C"), device)
+
+
+def empty(
+    shape: Any, dtype: Any = "float32", device: Device | None = None, mem_scope: str | None = None
+) -> Tensor:
+    return Tensor(np.empty(tuple(shape), DataType(dtype)), device)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor that shares a host array's memory."""
+    return Tensor(np.from_dlpack(ext_tensor))

@@ -1,0 +1,200 @@
+"""Types of calls on partial and symbolic types, and the class of each refusal."""
+
+import pytest
+
+import tensorkiln as tk
+from tensorkiln.compat import tvm
+from tensorkiln.compat.tvm import relax, tirx
+from tensorkiln.compat.tvm.error import InternalError
+from tensorkiln.compat.tvm.relax import op
+from tensorkiln.compat.tvm.script import relax as R
+from tensorkiln.compat.tvm.script import tirx as T
+from tests.compat.relax_facade.programs import tensor
+
+m, n, k = (tirx.Var(name, "int64") for name in "mnk")
+low, high = tirx.Var("low", "float32"), tirx.Var("high", "float32")
+gpu, other_gpu = relax.VDevice("cuda"), relax.VDevice("cuda", 1)
+listed, ranked, unranked = (relax.Var("s", ty) for ty in (R.Shape((5, 1, 7)), R.Shape(ndim=2), R.Shape()))
+matrix, vector, anything = tensor((m, n)), tensor((n,)), tensor(dtype=None)
+image, filters = tensor((1, 6, m, n)), tensor((8, 6, 3, 3))
+
+
+def floats(shape=None, **options):
+    return relax.TensorType(shape, "float32", **options)
+
+
+TYPES = [
+    (op.exp(tensor(unranked, vdevice=gpu)), floats(unranked, vdevice=gpu)),
+    (op.isnan(anything), R.Tensor("bool")),
+    (op.add(matrix, vector), floats((m, n))),
+    (op.add(matrix, tensor((k,))), floats(ndim=2)),
+    (op.add(matrix, tensor(ndim=3, dtype=None)), R.Tensor(ndim=3)),
+    (op.add(tensor(ranked), tensor(ranked)), floats(ranked)),
+    (op.add(tensor(listed), tensor((3, 1))), floats((5, 3, 7))),
+    (op.multiply(matrix, tensor((n,), "bool")), floats((m, n))),
+    (op.less(low, high), relax.PrimType("bool")),
+    (op.where(tensor((1,), "bool", vdevice=gpu), matrix, vector), floats((m, n), vdevice=gpu)),
+    (op.astype(tensor(ranked), "float8_e5m2"), R.Tensor(ranked, "float8_e5m2")),
+    (op.full(unranked, tensor(ndim=0)), floats(unranked)),
+    (op.arange(2, n, 3), R.Tensor((n // 3,), "int64")),
+    (op.arange(k, n, m), R.Tensor(((n - k + m - 1) // m,), "int64")),
+    (op.arange(low, high, 4), floats((T.cast(T.ceil((high - low) / 4), "int64"),))),
+    (op.flatten(anything), R.Tensor(ndim=1)),
+    (op.flatten(tensor(unranked)), floats(ndim=1)),
+    (op.expand_dims(tensor(unranked), []), floats(unranked)),
+    (op.reshape(matrix, (-1, 0, 2)), floats((m // 2, n, 2))),
+    (op.squeeze(matrix), floats()),
+    (op.squeeze(tensor(listed), 1), floats(ndim=2)),
+    (op.concat([matrix, tensor((k, n))]), floats((m + k, n))),
+    (op.concat([matrix, tensor((m, k))]), floats(ndim=2)),
+    (op.concat([anything, matrix, anything]), R.Tensor(ndim=2)),
+    (op.split(vector, 2), R.Tuple(floats(((n + 1) // 2,)), floats((n // 2,)))),
+    (op.split(vector, [4]), R.Tuple(floats((T.min(n, 4),)), floats((T.max(n - 4, 0),)))),
+    (op.layout_transform(vector, lambda i: (i // 5, i % 5)), floats(((n - n % -5) // 5, 5))),
+    (op.strided_slice(vector, [0], [2], [9], [2]), floats(((T.min(n, 9) - T.min(n, 2) + 1) // 2,))),
+    (op.strided_slice(vector, [0], [k], [m], assume_inbound=True), floats((m - k,))),
+    (
+        op.strided_slice(tensor((6,)), [0], [0], [6], [k]),
+        floats((T.if_then_else(k < 0, -6 // (0 - k), 5 // k + 1),)),
+    ),
+    (op.take(tensor(ndim=1), tensor((3, 4), None)), floats(ndim=2)),
+    (op.take(matrix, k, 0), floats((n,))),
+    (op.gather_nd(matrix, tensor((3, k), "int64")), floats()),
+    (op.scatter_nd(matrix, tensor(dtype="int64", ndim=2), tensor(ndim=1)), floats((m, n))),
+    (op.matmul(matrix, tensor((k, 2))), floats((m, 2))),
+    (op.matmul(tensor((m, 2, 2)), tensor((k, 2, 2))), floats(ndim=3)),
+    (op.matmul(tensor((2,), "int8"), tensor((2, 3), "uint8"), "int32"), R.Tensor((3,), "int32")),
+    (op.sum(anything), R.Tensor(())),
+    (op.sum(tensor(ndim=2), keepdims=True), floats((1, 1))),
+    (op.sum(anything, [1, 4]), R.Tensor()),
+    (op.topk(tensor((m, n), None), 2), R.Tuple(R.Tensor((m, 2)), R.Tensor((m, 2), "int32"))),
+    (op.unique(matrix, return_inverse=True), R.Tuple(floats(ndim=1), R.Tensor("int64", ndim=1))),
+    (op.quantize(matrix, vector, tensor((), "int8"), 1, "float8_e4m3fn"), R.Tensor((m, n), "float8_e4m3fn")),
+    (op.nn.layer_norm(matrix, tensor((k,)), vector, 1), floats(ndim=2)),
+    (op.nn.conv2d(image, filters, 2, out_layout="NHWC4c"), floats((1, (m - 1) // 2, (n - 1) // 2, 2, 4))),
+    (op.nn.conv2d(anything, anything, out_dtype="float32"), floats(ndim=4)),
+    (
+        op.nn.conv1d_transpose(tensor((1, m, n)), tensor((m, 2, k)), 3, 1, 2, 2),
+        floats((1, 2, 3 * n + 2 * k - 4)),
+    ),
+    (op.nn.conv1d_transpose(tensor((1, m * 2, 5)), tensor((m, n, 3)), groups=2), floats((1, 2 * n, 7))),
+    (
+        op.nn.max_pool1d(tensor((1, m, n, k)), 3, 2, ceil_mode=True, layout="NCW8c", out_layout="NWC"),
+        floats((1, n // 2, m * 8)),
+    ),
+    (op.nn.adaptive_avg_pool2d(tensor(unranked)), floats(unranked)),
+]
+
+
+@pytest.mark.parametrize(("call", "expected"), TYPES, ids=[call.op.name for call, _ in TYPES])
+def test_a_type(call, expected):
+    tvm.ir.assert_structural_equal(relax.BlockBuilder().normalize(call).ty, expected)
+
+
+REFUSED_WHEN_NORMALIZED = [
+    (op.exp(tensor(dtype="int32")), TypeError),
+    (op.exp(ranked), TypeError),
+    (op.add(matrix, tensor(dtype="int32")), TypeError),
+    (op.add(tensor((2,)), tensor((3,))), ValueError),
+    (op.add(tensor(vdevice=gpu), tensor(vdevice=other_gpu)), ValueError),
+    (op.add(tensor((2,)), tensor((3,), "int8")), TypeError),
+    (op.add(tensor((2,)), tensor((3,), "int8")), ValueError),
+    (op.ones(matrix, "float32"), TypeError),
+    (op.full((2,), anything), ValueError),
+    (op.concat(matrix), TypeError),
+    (op.concat([]), ValueError),
+    (op.reshape(tensor(listed), (36,)), ValueError),
+    (op.collapse_sum_to(matrix, (k,)), ValueError),
+    (op.take(anything, tensor((2,), "int64")), ValueError),
+    (op.strided_slice(matrix, vector, [0], [1]), InternalError),
+    (op.matmul(matrix, tensor((n + 1, 2))), ValueError),
+    (op.mean(tensor(ndim=2), [1, -1]), ValueError),
+    (op.quantize(matrix, vector, tensor((), "int8"), 1, "float32"), TypeError),
+    (op.nn.layer_norm(matrix, tensor((n,), None), vector, 1), TypeError),
+    (op.nn.conv2d(image, filters, groups=2), ValueError),
+    (op.nn.conv2d(anything, filters, kernel_layout="NCHW"), ValueError),
+    (op.nn.conv2d_transpose(image, tensor((6, 2, 3, 3)), output_padding=1), ValueError),
+    (op.nn.pad(matrix, [1, 1]), InternalError),
+    (relax.Call("relax.add", [matrix]), TypeError),
+]
+
+
+@pytest.mark.parametrize(("call", "error"), REFUSED_WHEN_NORMALIZED)
+def test_a_refusal(call, error):
+    with pytest.raises(error, match=call.op.name) as caught:
+        relax.BlockBuilder().normalize(call)
+    assert isinstance(caught.value, tk.Error)
+
+
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [
+        (lambda: op.exp(matrix, matrix), TypeError),
+        (lambda: op.exp(1.0), TypeError),
+        (lambda: matrix + 1, TypeError),
+        (lambda: op.zeros(n, "float32"), TypeError),
+        (lambda: op.repeat(matrix, 1.5), TypeError),
+        (lambda: op.split(matrix, [n]), TypeError),
+        (lambda: op.split(matrix, 0), InternalError),
+        (lambda: op.reshape(matrix, (2.0, 3)), InternalError),
+        (lambda: op.reshape(matrix, (-1, -1)), InternalError),
+        (lambda: op.reshape(anything, (-1,)), InternalError),
+        (lambda: op.strided_slice(matrix, [0], [], [1]), InternalError),
+        (lambda: op.nn.max_pool2d(image, (1, 2, 3)), InternalError),
+        (lambda: op.nn.conv2d(image, filters, groups=0), InternalError),
+        (lambda: relax.TensorType((2,), ndim=1), ValueError),
+        (lambda: R.Tensor(("n", 2)), ValueError),
+    ],
+)
+def test_a_malformed_call_is_refused_at_once(make, error):
+    with pytest.raises(error) as caught:
+        make()
+    assert isinstance(caught.value, tk.Error)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (floats((n,)), floats((tirx.Var("n", "int64"),))),
+        (floats((n,)), floats((T.min(n, 100_000),))),
+        (floats((n // 2,)), floats(((n + 1) // 2,))),
+        (floats((n,)), floats((-n - 1,))),
+        (floats((n,)), floats(ndim=1)),
+        (floats(ranked), floats(relax.Var("s", ranked.ty))),
+        (floats(ranked), floats(ndim=2)),
+        (floats(), R.Tensor()),
+        (R.Tensor("float64"), R.Tensor()),
+        (floats(vdevice=gpu), floats(vdevice=other_gpu)),
+        (R.Tuple(floats()), R.Tuple(floats(), floats())),
+        (R.Shape((2,)), floats((2,))),
+    ],
+)
+def test_types_that_differ(a, b):
+    assert a != b and a == a
+    with pytest.raises(ValueError, match="not structurally equal"):
+        tvm.ir.assert_structural_equal(a, b)
+
+
+def test_what_a_type_and_a_call_tell():
+    call = op.nn.conv2d(image, filters, padding=(1, 2))
+    assert call.op == tvm.ir.Op.get("relax.nn.conv2d") and call.args[0].same_as(image)
+    assert (call.attrs.padding, call.attrs.out_layout) == ([1, 2, 1, 2], "NCHW")
+    assert call.ty.dtype == "float32" and call.ty.ndim == 4
+    assert call.ty.shape[1].value == 8 and call.ty.shape[2].same_as(m)
+    assert anything.ty.dtype is None and anything.ty.shape is None and anything.ty.ndim == -1
+    assert op.split(matrix, [2]).attrs.indices_or_sections[0].ty.dtype == "int64"
+
+
+def test_scalar_expressions():
+    seven = T.int64(-7)
+    quotients = [
+        seven // 2,
+        seven % 2,
+        tirx.truncdiv(seven, 2),
+        tirx.truncmod(seven, 2),
+        tirx.ceildiv(seven, 2),
+    ]
+    assert list(map(int, quotients)) == [-4, 1, -3, -1, -3]
+    assert [int(test(seven, -7)) for test in (T.EQ, T.NE, T.LT, T.LE, T.GT, T.GE)] == [1, 0, 0, 1, 0, 1]
+    assert float(T.pow(T.floor(T.float32(2.5)), 3)) == 8 and tirx.const(1).ty == "int32"
+    assert (low * n).ty == "float32" and (n + 2 - n).value == 2

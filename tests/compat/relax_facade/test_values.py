@@ -1,0 +1,43 @@
+"""Every operator, compiled and run, against NumPy or PyTorch."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from tensorkiln.compat.tvm import relax
+from tests.compat.relax_facade.cases import CASES
+from tests.compat.relax_facade.programs import run
+
+
+def arrays_in(operand):
+    return operand if isinstance(operand, list) else [operand] if isinstance(operand, np.ndarray) else []
+
+
+def call_of(case, *variables):
+    supply = iter(variables)
+
+    def replaced(operand):
+        if isinstance(operand, list):
+            return [next(supply) for _ in operand]
+        return next(supply) if isinstance(operand, np.ndarray) else operand
+
+    function = functools.reduce(getattr, case.name.split("."), relax.op)
+    return function(*map(replaced, case.operands), **case.options)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_an_operator(case):
+    arrays = [array for operand in case.operands for array in arrays_in(operand)]
+    results, types = run(functools.partial(call_of, case), *arrays)
+    expected = case.reference(*case.operands)
+    expected = expected if isinstance(expected, list | tuple) else [expected]
+    for result, ty, wanted in zip(results, types, expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=2e-5, atol=2e-5, strict=True)
+        assert ty.dtype == result.dtype.name and ty.ndim == result.ndim
+        assert ty.shape is None or tuple(map(int, ty.shape)) == result.shape
+
+
+def test_every_operator_has_a_case():
+    offered = {*relax.op.__all__, *(f"nn.{name}" for name in relax.op.nn.__all__)} - {"nn"}
+    assert offered == {case.name for case in CASES}
