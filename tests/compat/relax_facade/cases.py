@@ -23,6 +23,10 @@ def case(name, reference, *operands, **options):
     CASES.append(Case(name, reference, operands, options))
 
 
+def names(text):
+    return text.split()
+
+
 def floats(*shape, low=-2.0, high=2.0):
     return np.asarray(_random.uniform(low, high, shape), np.float32)
 
@@ -49,24 +53,9 @@ p, q = floats(3, 4) > 0, floats(3, 4) > 0
 
 # Elementwise
 
-for name in [
-    "abs",
-    "ceil",
-    "cos",
-    "cosh",
-    "exp",
-    "floor",
-    "negative",
-    "round",
-    "sign",
-    "sin",
-    "sinh",
-    "square",
-    "tanh",
-    "trunc",
-]:
+for name in names("abs ceil cos cosh exp floor negative round sign sin sinh square tanh trunc"):
     case(name, getattr(np, name), x)
-for name in ["acos", "asin", "asinh", "atan", "atanh", "log", "sqrt", "tan"]:
+for name in names("acos asin asinh atan atanh log sqrt tan"):
     case(name, getattr(np, name), unit)
 for name in ["erf", "rsqrt", "sigmoid"]:
     case(name, in_torch(getattr(torch, name)), unit)
@@ -75,11 +64,11 @@ for name in ["isfinite", "isinf", "isnan"]:
 case("acosh", np.acosh, unit + 1)
 case("bitwise_not", np.invert, i)
 case("logical_not", np.logical_not, p)
-for name in ["add", "atan2", "divide", "floor_divide", "maximum", "minimum", "multiply", "subtract"]:
+for name in names("add atan2 divide floor_divide maximum minimum multiply subtract"):
     case(name, getattr(np, name), x, y)
-for name in ["equal", "greater", "greater_equal", "less", "less_equal", "not_equal"]:
+for name in names("equal greater greater_equal less less_equal not_equal"):
     case(name, getattr(np, name), i % 3, j % 3)
-for name in ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "floor_divide"]:
+for name in names("bitwise_and bitwise_or bitwise_xor left_shift right_shift floor_divide"):
     case(name, getattr(np, name), i, j)
 for name in ["logical_and", "logical_or", "logical_xor"]:
     case(name, getattr(np, name), p, q)
@@ -199,9 +188,8 @@ case("matmul", lambda a, b: a.astype(np.int32) @ b, i.astype(np.int8), i.T.astyp
 case("linear", in_torch(F.linear), x, floats(5, 4), floats(5))
 case("einsum", lambda pair, text: np.einsum(text, *pair), [x, floats(4, 3)], "abc,cb->a")
 case("outer", np.outer, floats(3), floats(4))
-for name, function in {
-    name: getattr(np, name) for name in ["max", "mean", "min", "prod", "std", "sum"]
-}.items():
+for name in names("max mean min prod std sum"):
+    function = getattr(np, name)
     case(name, lambda a, f=function: f(a, (0, 2), keepdims=True), x, axis=[0, -1], keepdims=True)
 case("sum", lambda a: a.sum(dtype=np.int32), i)
 case("variance", np.var, x, 1)

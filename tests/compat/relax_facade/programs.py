@@ -1,7 +1,5 @@
 """Building and running a function of one call."""
 
-import numpy as np
-
 from tensorkiln.compat import tvm
 from tensorkiln.compat.tvm import relax
 
@@ -23,11 +21,12 @@ def machine_of(build, params):
     return relax.VirtualMachine(tvm.compile(module_of(build, params), "llvm"), tvm.cpu())
 
 
-def run(build, *arrays):
+def run(build, *arrays, sized=True):
     """The results as a list of arrays, and their inferred types."""
-    module = module_of(build, [tensor(each.shape, each.dtype.name) for each in arrays])
+    params = [tensor(x.shape, x.dtype) if sized else tensor(None, x.dtype, ndim=x.ndim) for x in arrays]
+    module = module_of(build, params)
     machine = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
     results, ty = machine["main"](*map(tvm.runtime.tensor, arrays)), module["main"].ret_ty
     if isinstance(ty, relax.TupleType):
-        return [np.asarray(each.numpy()) for each in results], list(ty.fields)
+        return [each.numpy() for each in results], list(ty.fields)
     return [results.numpy()], [ty]

@@ -26,15 +26,33 @@ def call_of(case, *variables):
     return function(*map(replaced, case.operands), **case.options)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_an_operator(case):
+# Those whose translation looks at sizes also run on parameters of which only the rank is declared.
+LOOK_AT_SIZES = (
+    "collapse",
+    "split",
+    "layout",
+    "strided",
+    "take",
+    "gather",
+    "scatter",
+    "median",
+    "unique",
+    "nn.",
+)
+RUNS = [(case, True) for case in CASES] + [
+    (case, False) for case in CASES if case.name.startswith(LOOK_AT_SIZES) and "3d" not in case.name
+]
+
+
+@pytest.mark.parametrize(("case", "sized"), RUNS, ids=lambda each: getattr(each, "name", None))
+def test_an_operator(case, sized):
     arrays = [array for operand in case.operands for array in arrays_in(operand)]
-    results, types = run(functools.partial(call_of, case), *arrays)
+    results, types = run(functools.partial(call_of, case), *arrays, sized=sized)
     expected = case.reference(*case.operands)
     expected = expected if isinstance(expected, list | tuple) else [expected]
     for result, ty, wanted in zip(results, types, expected, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=2e-5, atol=2e-5, strict=True)
-        assert ty.dtype == result.dtype.name and ty.ndim == result.ndim
+        assert ty.dtype == result.dtype.name and ty.ndim in (result.ndim, -1)
         assert ty.shape is None or tuple(map(int, ty.shape)) == result.shape
 
 

@@ -88,6 +88,7 @@ class Var(Expr):
         if not isinstance(name, str):
             raise ArgumentError(f"a variable's name must be a string, not {name!r}")
         self.name = self.name_hint = name
+        self._is_symbol = isinstance(ty, str)  # only such a variable may be a size
         self._type = AnyType() if ty is None else PrimType(ty) if isinstance(ty, str) else as_type(ty)
         if isinstance(self.ty, PrimType):
             dtype = self.ty.dtype

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln import ir, symbolic
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
-from tensorkiln.compat.tvm._expr import DataflowVar, Expr, Var, prim_value, scalar
+from tensorkiln.compat.tvm._expr import Expr, Var, prim_value, scalar
 from tensorkiln.compat.tvm._numbers import unique_name
 from tensorkiln.compat.tvm._types import DataType, PrimType, Type, VDevice, is_integer, optional_dtype
 from tensorkiln.compat.tvm.error import InternalError
@@ -23,7 +23,7 @@ def _as_size(value: Any) -> Size:
     if isinstance(value, symbolic.Expr):
         return value
     expr = prim_value(value)
-    if expr._number is None or isinstance(expr, DataflowVar):
+    if expr._number is None or (isinstance(expr, Var) and not expr._is_symbol):
         raise ArgumentError(f"a size must be a number or a formula of symbolic sizes, not {value!r}")
     if not is_integer(DataType(expr.ty)) or not isinstance(expr._number, int | symbolic.Expr):
         raise InternalError(f"a size must be an integer, not {value!r}")

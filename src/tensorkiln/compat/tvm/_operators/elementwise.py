@@ -20,7 +20,9 @@ _Bits: TypeAlias = Annotated[Value, Operand(stand_in="int32")]
 _Term: TypeAlias = Annotated[Value, Operand(takes_scalars=True)]
 _BitsTerm: TypeAlias = Annotated[Value, Operand(takes_scalars=True, stand_in="int32")]
 _ComparedTerm: TypeAlias = Annotated[Value, Operand(takes_scalars=True, role="free")]
-_Condition: TypeAlias = Annotated[Value, Operand(role="free", allows=one_of("bool"), stand_in="bool")]
+_Condition: TypeAlias = Annotated[
+    Value, Operand(role="free", allows=one_of("bool"), stand_in="bool", needs_dtype=True)
+]
 
 _BROADCASTING: dict[str, Any] = {"keeps_variable": True, "if_unproved": "rank only", "mixes_bool": True}
 

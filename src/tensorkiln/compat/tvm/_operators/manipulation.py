@@ -141,7 +141,10 @@ def _collapsed(data: Value, shape: Shape) -> Value:
         complaint = f"axis {axis} doesn't collapse to the shape {list(shape)}"
         data = requiring(data, symbolic.equal(data.shape[axis], shape[axis - leading]), complaint)
     sums = ops.sum(data, axis=summed, dtype=data.dtype, keepdims=True)
-    return ops.broadcast_to(ops.squeeze(sums, range(leading)), shape)
+    result = ops.broadcast_to(ops.squeeze(sums, range(leading)), shape)
+    if any(old != new and new != 1 for old, new in zip(data.shape[::-1], shape[::-1], strict=False)):
+        raise UndeterminedError("which axes are summed is not known", likeness=result)
+    return result
 
 
 @operator(like=("collapse_target",), device_of=("collapse_target",), if_unproved="refuse", about="collapse")
