@@ -35,6 +35,6 @@ $(BIN)/pip:
 	$(INSTALL) .
 	@touch $@
 
-.venv/has-tests .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-tests .venv/has-dev .venv/has-compat: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[$*]'
 	@touch $@

@@ -14,14 +14,7 @@ import pytest
 import tensorkiln as tk
 
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    "README.md",
-    "docs/api.md",
-    "docs/command-line.md",
-    "docs/engine-files.md",
-    "docs/gradients.md",
-    "docs/testing.md",
-]
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 
 
 def python(*arguments):
