@@ -42,6 +42,6 @@ $(BIN)/pip:
 	$(INSTALL) .
 	@touch $@
 
-.venv/has-tests .venv/has-bench .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-tests .venv/has-bench .venv/has-compat .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[$*]'
 	@touch $@
