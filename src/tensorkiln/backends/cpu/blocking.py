@@ -18,6 +18,7 @@ from tensorkiln.base.dtypes import int64
 SLAB = 512
 _SLAB_TAPS = 32
 _BLOCK_ROWS = 144
+_FEWEST_TILES = 6
 _BLOCK_COLUMNS = 384  # when the sums must wait for later slabs
 
 
@@ -31,6 +32,9 @@ class Product(NamedTuple):
     taps: Reg
     length: Reg
     is_packed: Reg  # then `find_panel` only works out an address
+    next_weights: Reg  # the next product's, packed: their address,
+    next_panels: Reg  # how many panels they have,
+    next_panel_bytes: Reg  # and the size of each
     fill_table: Reg  # (first row, rows, first tap, end tap, start, table)
     find_panel: Reg  # (first column, first tap, end tap, start, stop, room for a copy) -> address
     finish_tile: Reg  # (first row, rows, first column, sums)
@@ -65,6 +69,8 @@ class _Block(NamedTuple):
     short: Reg  # rows in a tile
     longer: Reg  # how many tiles, the first ones, have a row more
     panels: tuple[Reg, Reg]
+    ends_share: Reg  # whether this is the last task that was dealt to its thread
+    next_start: Reg  # where that thread will then start in the next product's weights
 
     def rows_of(self, tile: Reg) -> tuple[Reg, Reg]:
         first = self.first_row + tile * self.short + tile.min(self.longer)
@@ -135,8 +141,13 @@ class _Blocking:
         row_blocks = ceil_div(tiles, self.block_tiles)
         fewest = self.slabs.equal(1).where(1, ceil_div(panels, self.block_panels))
         column_blocks = ceil_div(wanted, (batches * row_blocks).max(1)).max(fewest).min(panels)
-        row_blocks = ceil_div(wanted, (batches * column_blocks).max(1)).max(row_blocks).min(tiles)
-        task = self.tasks.one_of(batches * row_blocks * column_blocks)
+        # Each block of rows reads the weights again, so few rows are cut only to leave no thread idle.
+        strips = (batches * column_blocks).max(1)
+        needed = ceil_div(wanted.min(self.tasks.threads), strips)
+        row_blocks = (
+            ceil_div(wanted, strips).min(tiles // _FEWEST_TILES).max(needed).max(row_blocks).min(tiles)
+        )
+        task = self.tasks.one_of(tasks := batches * row_blocks * column_blocks)
         strip = task // column_blocks
         first_row, end_row = share(strip % row_blocks, row_blocks, rows)
         own_rows = end_row - first_row
@@ -144,8 +155,18 @@ class _Blocking:
             ceil_div(own_rows, self.tile.rows),
             share(task % column_blocks, column_blocks, panels),
         )
+        threads = self.tasks.threads.min(tasks)
+        thread = ((task + 1) * threads - 1) // tasks
+        next_panel = self.product.next_panels * thread // threads
         return _Block(
-            strip // row_blocks, first_row, own_tiles, own_rows // own_tiles, own_rows % own_tiles, own_panels
+            strip // row_blocks,
+            first_row,
+            own_tiles,
+            own_rows // own_tiles,
+            own_rows % own_tiles,
+            own_panels,
+            ends_share=(task + 1).equal(share(thread, threads, tasks)[1]),
+            next_start=self.product.next_weights + next_panel * self.product.next_panel_bytes,
         )
 
     def _slab(self, number: Reg) -> _Slab:
@@ -163,10 +184,11 @@ class _Blocking:
         )
 
     def _following_panel(self, block: _Block, number: Reg, panel: Reg) -> Reg:
-        """The one that this thread will most likely want next: in this slab, the next, or the next task."""
+        """The one that this thread will most likely want next: in this slab, or the next slab, task or product."""
         wraps, is_last = (panel + 1).equal(block.panels[1]), (number + 1).equal(self.slabs)
         slab = self._slab(wraps.where(is_last.where(0, number + 1), number))
-        return self._find_panel(block, slab, (wraps & ~is_last).where(block.panels[0], panel + 1))
+        own = self._find_panel(block, slab, (wraps & ~is_last).where(block.panels[0], panel + 1))
+        return (wraps & is_last & block.ends_share).where(block.next_start, own)
 
     def _multiply_panel(self, block: _Block, number: Reg, slab: _Slab, panel: Reg) -> None:
         code, taps, depth = self.code, slab.end_tap - slab.first_tap, slab.stop - slab.start

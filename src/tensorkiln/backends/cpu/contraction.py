@@ -7,6 +7,7 @@ padding points at zeros.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tensorkiln.backends.cpu.blocking import SLAB, BlockingFunction, Product
 from tensorkiln.backends.cpu.frame import Frame
@@ -15,15 +16,34 @@ from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.tiles import TileFunction
 from tensorkiln.backends.cpu.values import Reg
 from tensorkiln.base.dtypes import int64
-from tensorkiln.program.kernel import Kernel, extent
+from tensorkiln.program.kernel import Kernel, extent, extents
+from tensorkiln.program.protocols import Call
 from tensorkiln.program.target import Target
-from tensorkiln.symbolic import Symbol, stride_along, symbols_of
+from tensorkiln.symbolic import Symbol, evaluate, product, stride_along
 
 
 def contraction_functions(kernel: Kernel, target: Target) -> tuple[TileFunction, BlockingFunction]:
     dtype = kernel.body[kernel.find("dot")[0]].dtype
     inner = TileFunction(target.tile(extent(kernel.loops.columns[0]), dtype), dtype)
     return inner, BlockingFunction(inner)
+
+
+class Outlook(NamedTuple):
+    """A contraction's last arguments: the packed weights of the next one, which it starts to fetch."""
+
+    address: int
+    panels: int
+    panel_bytes: int
+
+    @classmethod
+    def on(cls, kernel: Kernel, call: Call) -> Outlook:
+        sizes = dict(zip(kernel.sizes, call.sizes, strict=True))
+        columns, depth = (
+            evaluate(product(extents(axes)), sizes) for axes in (kernel.loops.columns, kernel.loops.depth)
+        )
+        weights = kernel.body[kernel.body[kernel.find("dot")[0]].args[1]]
+        panel_bytes = depth * kernel.panel * weights.dtype.itemsize
+        return cls(call.pointers[weights.attr].offset, -(-columns // kernel.panel), panel_bytes)
 
 
 def emit_contraction(frame: Frame) -> None:
@@ -46,8 +66,12 @@ class _Contraction:
     def emit(self) -> None:
         root, code, loops = Scope(self.frame), self.frame.code, self.loops
         sizes = map(root.count, (loops.outer, loops.rows, loops.columns, self.taps, [self.run]))
+        extras = code.parameters[0].as_pointer(int64) + len(self.kernel.buffers) + len(self.kernel.sizes)
+        outlook = [(extras + number).load() for number in range(len(Outlook._fields))]
         functions = map(self._function, (self._fill_table, self._find_panel, self._finish_tile), (6, 6, 4))
-        code.finish(self.blocking.call(code, Product(*sizes, code.constant(self.kernel.panel), *functions)))
+        code.finish(
+            self.blocking.call(code, Product(*sizes, code.constant(self.kernel.panel), *outlook, *functions))
+        )
 
     def _function(self, write: Callable[..., None], parameters: int) -> Reg:
         frame = self.frame.helper(write.__name__, 1 + parameters)
@@ -95,7 +119,7 @@ class _Contraction:
             stop = stop.min(scope.size(extent(self.column)))
         scope.hoist(stores)
         for row in scope.code.range(0, rows):
-            at_row, below = (scope.at(self.loops.rows, each + row) for each in (first_row, first_row + rows))
+            at_row = scope.at(self.loops.rows, first_row + row)
             for place in at_row.vectors(self.column, first_column, stop, self.tile.lanes):
                 assert place.lanes is not None
                 total = (
@@ -103,17 +127,3 @@ class _Contraction:
                 )
                 place.provide(self.dot, total.load(self.tile.lanes))
                 place.run(stores)
-                # What the next tile's epilogue will touch can arrive while that tile is multiplied.
-                for access in self._streamed_accesses():
-                    below.at([self.column], place.lanes.start).address(access).prefetch(level=2)
-
-    def _streamed_accesses(self) -> list[int]:
-        body, known = self.kernel.body, {*self.loops.axes, *self.kernel.sizes}
-        return [
-            each
-            for each in self.kernel.cone(self.kernel.find("store"), known=[self.dot])
-            if body[each].op in ("load", "store")
-            and symbols_of(body[each].index) <= known
-            and stride_along(body[each].index, self.column) == 1
-            and not self.kernel.varies[each].isdisjoint(self.loops.rows)
-        ]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.backends.cpu.contraction import Outlook
 from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
 from tensorkiln.backends.cpu.llvm import Library
 from tensorkiln.backends.cpu.memory import OutputPool, pages
@@ -18,7 +19,7 @@ from tensorkiln.backends.cpu.pool_code import MOST_ARGUMENTS
 from tensorkiln.backends.host_arrays import address_of, as_host_array
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import UnsupportedError
-from tensorkiln.program.kernel import Kernel
+from tensorkiln.program.kernel import Kernel, Kind
 from tensorkiln.program.protocols import ABSOLUTE, ALIGNMENT, Call
 
 POOL_UNIT = "pool"
@@ -34,9 +35,12 @@ class CpuDevice:
     scratch_bytes = SCRATCH_BYTES
 
     def __init__(self, kernels: Sequence[Kernel], code: Mapping[str, bytes], threads: int | None) -> None:
-        if any(len(kernel.buffers) + len(kernel.sizes) > MOST_ARGUMENTS for kernel in kernels):
+        if any(
+            len(kernel.buffers) + len(kernel.sizes) + len(Outlook._fields) > MOST_ARGUMENTS
+            for kernel in kernels
+        ):
             raise UnsupportedError(f"a kernel has more than {MOST_ARGUMENTS} arguments")
-        names = [kernel.name for kernel in kernels]
+        self._kernels, names = kernels, [kernel.name for kernel in kernels]
         self._library = Library((built for name, built in code.items() if name != POOL_UNIT), names)
         self._functions = [self._library.address(name) for name in names]
         self._pool = Pool.get(code[POOL_UNIT])
@@ -65,8 +69,8 @@ class CpuDevice:
     def bind(self, calls: Sequence[Call]) -> Callable[[Sequence[Any]], None]:
         pool, threads, run_stage = self._pool, self._threads, self._pool.run_stage
         words = [pool.address, threads, len(calls)]
-        for call in calls:
-            arguments = [*call.pointers, *((ABSOLUTE, size) for size in call.sizes)]
+        for call, outlook in zip(calls, self._outlooks(calls), strict=True):
+            arguments = [*call.pointers, *((ABSOLUTE, number) for number in (*call.sizes, *outlook))]
             words += [
                 self._functions[call.kernel],
                 len(arguments),
@@ -80,6 +84,15 @@ class CpuDevice:
             run_stage(table, _packer(len(tensors))(*map(id, tensors)))
 
         return launch
+
+    def _outlooks(self, calls: Sequence[Call]) -> list[tuple[int, ...]]:
+        outlooks: list[tuple[int, ...]] = []
+        following = Outlook(address_of(self._weights[0]) if self._weights else 0, 0, 0)
+        for call in reversed(calls):
+            kernel = self._kernels[call.kernel]
+            outlooks.append(following if kernel.kind is Kind.CONTRACTION else ())
+            following = Outlook.on(kernel, call) if kernel.panel else following
+        return outlooks[::-1]
 
     def wait(self) -> None:
         """Calls are over by the time they return."""

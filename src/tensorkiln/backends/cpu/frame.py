@@ -25,12 +25,12 @@ class Tasks:
 
     def __init__(self, code: Code) -> None:
         self._code, self._scratch_used = code, 0
-        self._threads, self._task, self._scratch = code.parameters[1:4]
+        self.threads, self._task, self._scratch = code.parameters[1:4]
 
     def wanted(self, cycles: Reg) -> Reg:
         """Into how many tasks to cut work of about so many cycles: one, or a few for each thread."""
-        each = (cycles // (self._threads * _WORTH_A_TASK * 4)).max(1).min(_TASKS_PER_THREAD)
-        return self._threads.equal(1).where(1, (each * self._threads).min(cycles // _WORTH_A_TASK).max(1))
+        each = (cycles // (self.threads * _WORTH_A_TASK * 4)).max(1).min(_TASKS_PER_THREAD)
+        return self.threads.equal(1).where(1, (each * self.threads).min(cycles // _WORTH_A_TASK).max(1))
 
     def one_of(self, count: Reg | int) -> Reg:
         """Declare the number of tasks. The code that follows runs for the one that is returned."""
