@@ -4,7 +4,6 @@ The usual device builds each stage's table. Only its library and its pool are re
 files are linked into a static program, which maps an image of the memory and runs one stage in it.
 """
 
-import ctypes
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -34,7 +33,7 @@ DRIVER = f"""
 #include <sys/mman.h>
 #include <unistd.h>
 
-void {RUN_STAGE}(long *pool, long table, long arrays, long threads);
+void {RUN_STAGE}(long *table, long arrays);
 void *{WORKER}(void *slot);
 
 int main(int count, char **arguments) {{
@@ -52,7 +51,9 @@ int main(int count, char **arguments) {{
         slot[{Slot.SCRATCH}] = (long)aligned_alloc({ALIGNMENT}, {SCRATCH_BYTES});
         pthread_create(&(pthread_t){{0}}, NULL, {WORKER}, slot);
     }}
-    {RUN_STAGE}(pool, atol(arguments[2]), atol(arguments[3]), threads);
+    long *table = (long *)atol(arguments[2]);
+    table[0] = (long)pool;
+    {RUN_STAGE}(table, atol(arguments[3]));
     return 0;
 }}
 """
@@ -74,16 +75,14 @@ class Emulated:
     def place_weights(self, weights, total_bytes):
         return [append(self._weights, weight.tobytes()) for weight in weights]
 
-    def run_stage(self, pool, table, array_ids, threads):
-        tensors = [
-            ctypes.cast(each, ctypes.py_object).value for each in np.frombuffer(array_ids, "q").tolist()
-        ]
+    def run_stage(self, table, tensors):
         tensors = [np.empty(0) if tensor is None else tensor for tensor in tensors]  # of later stages
         image = self._weights.copy()
         addresses = [append(image, tensor.tobytes()) for tensor in tensors]
         # Of a NumPy array object, the stage reads only the data pointer that follows the object header.
         objects = [append(image, bytes(object.__basicsize__) + words([each])) for each in addresses]
-        arguments = append(image, table), append(image, words(objects)), threads
+        listed = bytes(object.__basicsize__) + words([len(objects), append(image, words(objects))])
+        arguments = append(image, table), append(image, listed), np.frombuffer(table, "q")[1]
         self._image.write_bytes(image)
         subprocess.run([EMULATOR, self._program, self._image, *map(str, arguments)], check=True, timeout=60)
         image = self._image.read_bytes()
@@ -109,7 +108,7 @@ def compile_for_neon(tmp_path, monkeypatch):
     def open_emulated(backend, kernels, code, threads):
         emulated = Emulated(tmp_path, code)
         library = SimpleNamespace(address=emulated.symbols.get)
-        pool = SimpleNamespace(address=None, threads=threads, run_stage=emulated.run_stage)
+        pool = SimpleNamespace(address=0, threads=threads, run_stage=emulated.run_stage)
         monkeypatch.setattr(cpu.device, "Library", lambda *_: library)
         monkeypatch.setattr(cpu.device, "Pool", SimpleNamespace(get=lambda _: pool))
         device = cpu.device.CpuDevice(kernels, code, threads)

@@ -46,7 +46,6 @@ class Engine:
     def __init__(self, graph: Graph, build: Build, backend: Backend, threads: int | None) -> None:
         self._graph, self._build, self._threads = graph, build, threads
         self._input_names, self._output_names = list(self.inputs), list(self.outputs)
-        self._input_set = set(self._input_names)
         self._obstacle = backend.obstacle()
         if self._obstacle is None:
             device = backend.open(build.program.kernels, build.code, threads)
@@ -107,8 +106,10 @@ class Engine:
         """The outputs by name. They are the caller's to keep; those named in `out` are written there."""
         if out is not None and not isinstance(out, Mapping):
             raise ArgumentError(f"out must be a dict from output names to arrays, not {type(out).__name__}")
-        # `strict` is left out because a keyword argument is a measurable part of a small model's run.
-        return dict(zip(self._output_names, self._execute(self._in_order(feeds), out)))  # noqa: B905
+        results, outputs = self._execute(self._in_order(feeds), out), {}
+        for number, name in enumerate(self._output_names):  # plain loops are the quickest for a few items
+            outputs[name] = results[number]
+        return outputs
 
     def __call__(self, *arrays: Any) -> Any:
         """Run on inputs given in order. One output is returned as it is, and several as a tuple."""
@@ -138,12 +139,16 @@ class Engine:
         names = self._input_names
         if type(by_name) is not dict and not isinstance(by_name, Mapping):
             raise ArgumentError(f"a dict with the inputs {names} is needed, not {type(by_name).__name__}")
-        if by_name.keys() != self._input_set:
+        found = []
+        for name in names:
+            if name in by_name:
+                found.append(by_name[name])
+        if not len(found) == len(names) == len(by_name):
             problems = [f"input {name!r} is missing" for name in names if name not in by_name]
             problems += [f"there is no input {name!r}" for name in by_name if name not in names]
             expected = ", ".join(f"{name}: {each}" for name, each in self.inputs.items())
             raise ArgumentError(f"{'; '.join(problems)}. The inputs are {expected or 'none'}")
-        return list(map(by_name.__getitem__, names))
+        return found
 
     def save(self, path: PathLike) -> None:
         """Write an engine file, which `load` opens on any machine and in any later release."""

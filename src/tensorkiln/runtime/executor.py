@@ -76,8 +76,8 @@ class Executor:
         read: tuple[tuple[Symbol, int], ...] = ()
         inputs = []
         for number, (buffer, is_updated) in enumerate(self._inputs):
-            inputs.append(self._adopt(feeds[number], buffer, "input", is_updated))
-            shapes += (inputs[-1].shape,)
+            inputs.append(tensor := self._adopt(feeds[number], buffer, "input", is_updated))
+            shapes += (tensor.shape,)
         try:
             workspace = self._idle.pop()
         except IndexError:

@@ -68,7 +68,8 @@ def convolve_by_winograd(node: Node) -> Node | None:
         sliding_windows(ops.constant_pad(x, widths), 2, across, span, m, 1), 1, down, span, m, 1
     )
     spectra = ops.permute_dims(transform_tiles(tiles, of_input, axes=(2, 4)), (2, 4, 0, 1, 3, 5))
-    filters = np.kron(of_filter, of_filter) @ ops.reshape(ops.astype(weight, dtypes.float64), (9, -1))
+    taps = ops.reshape(ops.astype(weight, dtypes.float64), (9, -1))
+    filters = ops.matmul(np.kron(of_filter, of_filter), taps)
     filters = ops.reshape(ops.astype(filters, node.dtype), (span, span, 1, 1, *weight.shape[2:]))
     result = transform_tiles(ops.permute_dims(spectra @ filters, (2, 3, 0, 4, 1, 5)), of_output, axes=(2, 4))
     result = ops.reshape(result, (batch, down * m, across * m, outputs))

@@ -61,7 +61,7 @@ def _pool_code(target: Target) -> bytes:
 
 
 class CpuBackend:
-    parallel_builds = 2  # only one thread can be in LLVM, but the other writes the next unit's IR meanwhile
+    parallel_builds = 1  # llvmlite lets one thread into LLVM at a time
 
     def __init__(self, target: str | Target) -> None:
         self.target = targets.find_target(target) if isinstance(target, str) else target

@@ -40,6 +40,22 @@ class Product(NamedTuple):
     finish_tile: Reg  # (first row, rows, first column, sums)
 
 
+class _Slabbing(NamedTuple):
+    """How the depth is cut. The kernel works it out, since there the divisions are usually of constants."""
+
+    span: Reg
+    taps: Reg
+    spans: Reg
+    slabs: Reg
+
+    @classmethod
+    def of(cls, product: Product, lanes: int) -> _Slabbing:
+        span = _even_part(product.length, SLAB, multiple=lanes)
+        taps = _even_part(product.taps, (span.like(SLAB) // product.length.max(1)).min(_SLAB_TAPS).max(1))
+        spans = ceil_div(product.length, span).max(1)
+        return cls(span, taps, spans, spans * ceil_div(product.taps, taps).max(1))
+
+
 class BlockingFunction(NamedTuple):
     inner: TileFunction
 
@@ -49,8 +65,9 @@ class BlockingFunction(NamedTuple):
 
     def call(self, code: Code, product: Product) -> Reg:
         """From a kernel's function, whose parameters and result it takes over."""
-        fields = code.stack_array(int64, len(product))
-        for number, field in enumerate(product):
+        values = (*product, *_Slabbing.of(product, self.inner.tile.lanes))
+        fields = code.stack_array(int64, len(values))
+        for number, field in enumerate(values):
             (fields + number).store(field)
         return code.call(self.name, *code.parameters, fields)
 
@@ -96,15 +113,9 @@ class _Blocking:
         self.code, self.function, self.tasks = code, function, Tasks(code)
         self.tile, self.dtype = function
         self.arguments, fields = code.parameters[0], code.parameters[4].as_pointer(int64)
-        self.product = product = Product(
-            *((fields + number).load() for number in range(len(Product._fields)))
-        )
-        self.span = _even_part(product.length, SLAB, multiple=self.tile.lanes)
-        self.slab_taps = _even_part(
-            product.taps, (code.constant(SLAB) // product.length.max(1)).min(_SLAB_TAPS).max(1)
-        )
-        self.spans = ceil_div(product.length, self.span).max(1)
-        self.slabs = self.spans * ceil_div(product.taps, self.slab_taps).max(1)
+        values = [(fields + number).load() for number in range(len(Product._fields) + len(_Slabbing._fields))]
+        self.product = Product(*values[: len(Product._fields)])
+        self.span, self.slab_taps, self.spans, self.slabs = values[len(Product._fields) :]
 
         self.block_tiles, self.block_panels = (
             _BLOCK_ROWS // self.tile.rows,
@@ -184,7 +195,7 @@ class _Blocking:
         )
 
     def _following_panel(self, block: _Block, number: Reg, panel: Reg) -> Reg:
-        """The one that this thread will most likely want next: in this slab, or the next slab, task or product."""
+        """The one that this thread will likely want next: in this slab, or the next slab, task or product."""
         wraps, is_last = (panel + 1).equal(block.panels[1]), (number + 1).equal(self.slabs)
         slab = self._slab(wraps.where(is_last.where(0, number + 1), number))
         own = self._find_panel(block, slab, (wraps & ~is_last).where(block.panels[0], panel + 1))

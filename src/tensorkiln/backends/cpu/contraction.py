@@ -6,8 +6,8 @@ padding points at zeros.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+import inspect
+from typing import Any, NamedTuple
 
 from tensorkiln.backends.cpu.blocking import SLAB, BlockingFunction, Product
 from tensorkiln.backends.cpu.frame import Frame
@@ -68,13 +68,13 @@ class _Contraction:
         sizes = map(root.count, (loops.outer, loops.rows, loops.columns, self.taps, [self.run]))
         extras = code.parameters[0].as_pointer(int64) + len(self.kernel.buffers) + len(self.kernel.sizes)
         outlook = [(extras + number).load() for number in range(len(Outlook._fields))]
-        functions = map(self._function, (self._fill_table, self._find_panel, self._finish_tile), (6, 6, 4))
-        code.finish(
-            self.blocking.call(code, Product(*sizes, code.constant(self.kernel.panel), *outlook, *functions))
-        )
+        functions = map(self._function, [self._fill_table, self._find_panel, self._finish_tile])
+        product = Product._make([*sizes, code.constant(self.kernel.panel), *outlook, *functions])
+        code.finish(self.blocking.call(code, product))
 
-    def _function(self, write: Callable[..., None], parameters: int) -> Reg:
-        frame = self.frame.helper(write.__name__, 1 + parameters)
+    def _function(self, write: Any) -> Reg:
+        """The address of a function that takes what `write` does, with a batch in place of the scope."""
+        frame = self.frame.helper(write.__name__, len(inspect.signature(write).parameters))
         batch, *rest = frame.code.parameters[1:]
         write(Scope(frame).at(self.loops.outer, batch), *rest)
         return frame.code.address_in(self.frame.code)

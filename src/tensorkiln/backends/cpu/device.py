@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import struct
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -24,11 +22,6 @@ from tensorkiln.program.protocols import ABSOLUTE, ALIGNMENT, Call
 
 POOL_UNIT = "pool"
 _WORTH_SHARING = 1 << 20  # bytes of a weight that is used just as the model has it
-
-
-@functools.cache
-def _packer(words: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{words}q").pack
 
 
 class CpuDevice:
@@ -81,7 +74,7 @@ class CpuDevice:
         def launch(tensors: Sequence[Any]) -> None:
             if pool.threads < threads:
                 pool.grow(threads)
-            run_stage(table, _packer(len(tensors))(*map(id, tensors)))
+            run_stage(table, tensors if type(tensors) is list else list(tensors))
 
         return launch
 

@@ -49,7 +49,7 @@ class Pool:
     def __init__(self, code: bytes) -> None:
         library = Library([code], [RUN_STAGE, WORKER])
         self._worker = library.address(WORKER)
-        self.run_stage = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(library.address(RUN_STAGE))
+        self.run_stage = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.py_object)(library.address(RUN_STAGE))
         library.keep_for_ever()
         self._bytes = (1 + _MOST_THREADS) * SLOT_WORDS * int64.itemsize
         self.address = _immortal(self._bytes)

@@ -26,7 +26,9 @@ MOST_ARGUMENTS = 2048
 SLOT_WORDS = 64  # the pool's header has the same size, and comes first
 _SPIN_NANOSECONDS = 600_000
 _SPINS_PER_YIELD = 256
+# Reading these natively is many times faster than any way to get an array's address in Python.
 _ARRAY_DATA = object.__basicsize__  # a NumPy array's data pointer is its first field
+_LIST_ITEMS = object.__basicsize__ + 8  # a list's pointer to its items follows its length
 
 
 class Header(enum.IntEnum):
@@ -119,8 +121,9 @@ def _define_run_job(code: Code, target: Target) -> None:
 
 
 def _define_run_stage(code: Code) -> None:
-    """`arrays` holds the addresses of NumPy array objects. The first starts with the caller's scratch."""
-    table, arrays = (parameter.as_pointer(int64) for parameter in code.parameters)
+    """It takes a table, and a Python list of NumPy arrays, the first of which starts with scratch memory."""
+    table = code.parameters[0].as_pointer(int64)
+    arrays = (code.parameters[1] + _LIST_ITEMS).as_pointer(int64).load().as_pointer(int64)
     pool, most_threads, calls = table.load().as_pointer(int64), (table + 1).load(), (table + 2).load()
 
     def data_of(number: Reg) -> Reg:

@@ -29,6 +29,7 @@ from tensorkiln.symbolic import (
     substitute,
     symbols_of,
 )
+from tensorkiln.symbolic.expr import terms_of
 
 
 class Lanes(NamedTuple):
@@ -46,7 +47,13 @@ class Scope(Evaluation[Reg]):
         self.frame, self.code = frame, frame.code
         self.lanes: Lanes | None = None
         self._registers |= frame.sizes
+        self._linear: dict[Size, tuple[Reg, Size] | None] = {}
         self._integers = Arithmetic(self.code.constant, operator.floordiv, operator.mod, Reg.min, Reg.max)
+
+    def nested(self) -> Scope:
+        inner = super().nested()
+        inner._linear = {}
+        return inner
 
     def spread(self, axis: Symbol, start: Reg, count: int, stop: Reg | None = None) -> Scope:
         """With `count` positions of `axis` in the lanes, less those from `stop` on."""
@@ -87,7 +94,14 @@ class Scope(Evaluation[Reg]):
 
     def _along_lanes(self, size: Size) -> tuple[Reg, Size] | None:
         """The value of `size` in the first lane and its step from lane to lane, if the steps are even."""
-        size = self._resolved(size)
+        # The addresses in a window differ by constants, so they share the rest of their work.
+        offset = terms_of(size).get((), 0)
+        if (moving := size - offset) not in self._linear:
+            self._linear[moving] = self._linearize(self._resolved(moving))
+        linear = self._linear[moving]
+        return linear and (linear[0] + offset if offset else linear[0], linear[1])
+
+    def _linearize(self, size: Size) -> tuple[Reg, Size] | None:
         if self.lanes is None:
             return self.size(size), 0
         axis, start, count, _ = self.lanes
@@ -128,7 +142,10 @@ class Scope(Evaluation[Reg]):
         if each.op == "index":
             return self.size(each.index)
         if each.op == "holds":
-            coarse = self._along_lanes(each.index // self.lanes.width) if self.lanes else None
+            spans_lanes = self.lanes and self.lanes.axis in symbols_of(each.index)
+            coarse = self._along_lanes(
+                each.index // self.lanes.width if self.lanes and spans_lanes else each.index
+            )
             return (coarse[0] if coarse and coarse[1] == 0 else self.size(each.index)) >= 0
         return self.frame.arithmetic.basic(each, args)
 
