@@ -33,7 +33,11 @@ def attention_functions(kernel: Kernel, target: Target) -> list[TileFunction]:
         target.tile(_BLOCK_KEYS, scores_dtype),
         target.tile(extent(kernel.loops.columns[0]), dtype),
     )
-    return [TileFunction(scores, scores_dtype), TileFunction(outputs, dtype)]
+    rows = min(scores.rows, outputs.rows)
+    return [
+        TileFunction(scores._replace(rows=rows), scores_dtype),
+        TileFunction(outputs._replace(rows=rows), dtype),
+    ]
 
 
 def emit_attention(frame: Frame) -> None:
@@ -56,7 +60,7 @@ class _Attention:
         self.is_causal, self.zeroes_nans, _ = self.kernel.body[self.attend].attr
         self.scoring, self.mixing = attention_functions(self.kernel, frame.target)
         self.dtype, self.lanes = self.mixing.dtype, self.mixing.tile.lanes
-        self.tile_rows = min(self.scoring.tile.rows, self.mixing.tile.rows)
+        self.tile_rows = self.mixing.tile.rows
         self.head, self.width = (
             _padded(self.depth, self.lanes),
             _padded(self.column, self.mixing.tile.columns),

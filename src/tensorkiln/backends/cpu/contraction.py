@@ -7,6 +7,7 @@ padding points at zeros.
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tensorkiln.backends.cpu.blocking import SLAB, BlockingFunction, Product
@@ -14,12 +15,15 @@ from tensorkiln.backends.cpu.frame import Frame
 from tensorkiln.backends.cpu.panels import pack_panel
 from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.tiles import TileFunction
+from tensorkiln.backends.cpu.traversal import instruction_count
 from tensorkiln.backends.cpu.values import Reg
 from tensorkiln.base.dtypes import int64
 from tensorkiln.program.kernel import Kernel, extent, extents
 from tensorkiln.program.protocols import Call
 from tensorkiln.program.target import Target
 from tensorkiln.symbolic import Symbol, evaluate, product, stride_along
+
+_SHORT_EPILOGUE = 20  # instructions, those of the operands included
 
 
 def contraction_functions(kernel: Kernel, target: Target) -> tuple[TileFunction, BlockingFunction]:
@@ -114,16 +118,35 @@ class _Contraction:
         scope.code.finish(copy)
 
     def _finish_tile(self, scope: Scope, first_row: Reg, rows: Reg, first_column: Reg, sums: Reg) -> None:
-        stores, stop = self.kernel.find("store"), first_column + self.tile.columns
-        if extent(self.column) % self.tile.columns != 0:
-            stop = stop.min(scope.size(extent(self.column)))
-        scope.hoist(stores)
+        stores, lanes = self.kernel.find("store"), self.tile.lanes
+        stop = (first_column + self.tile.columns).min(scope.size(extent(self.column)))
+        unrolled = self._unrolled_columns(scope, first_column)
+        for each in unrolled or [scope]:
+            each.hoist(stores)
         for row in scope.code.range(0, rows):
-            at_row = scope.at(self.loops.rows, first_row + row)
-            for place in at_row.vectors(self.column, first_column, stop, self.tile.lanes):
-                assert place.lanes is not None
-                total = (
-                    sums.as_pointer(self.dtype) + row * self.tile.columns + (place.lanes.start - first_column)
+            if unrolled:
+                places: Iterable[Scope] = (each.at(self.loops.rows, first_row + row) for each in unrolled)
+            else:
+                places = scope.at(self.loops.rows, first_row + row).vectors(
+                    self.column, first_column, stop, lanes
                 )
-                place.provide(self.dot, total.load(self.tile.lanes))
+            for place in places:
+                assert place.lanes is not None
+                within = row * self.tile.columns + (place.lanes.start - first_column)
+                place.provide(self.dot, (sums.as_pointer(self.dtype) + within).load(lanes))
                 place.run(stores)
+
+    def _unrolled_columns(self, scope: Scope, first: Reg) -> list[Scope]:
+        """A scope for each vector of a tile's row, if all tiles are alike and a loop would cost as much as
+        the epilogue itself. A bias then stays in registers."""
+        columns, width, lanes = extent(self.column), self.tile.columns, self.tile.lanes
+        is_regular = isinstance(columns, int) and (columns % width == 0 or columns < width)
+        if not is_regular or instruction_count(self.kernel) > _SHORT_EPILOGUE:
+            return []
+        count = min(evaluate(columns, {}), width)
+        return [
+            scope.spread(
+                self.column, first + offset, lanes, first + count if offset + lanes > count else None
+            )
+            for offset in range(0, count, lanes)
+        ]

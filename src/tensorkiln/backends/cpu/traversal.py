@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensorkiln.backends.cpu.frame import Frame, share
+from tensorkiln.backends.cpu.frame import Frame, ceil_div, share
 from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.values import Reg
 from tensorkiln.program.evaluation import usual_cone
@@ -67,8 +67,19 @@ def each_point(scope: Scope, axes: Axes, lanes: int) -> Iterator[Scope]:
     """This task's points of `axes`, one at a time."""
     points = scope.count(axes)
     tasks = scope.frame.tasks.wanted(_cycles(scope, lanes)).min(points)
-    for point in scope.code.range(*share(scope.frame.tasks.one_of(tasks), tasks, points)):
-        yield scope.at(axes, point)
+    return _walk(scope, axes, *share(scope.frame.tasks.one_of(tasks), tasks, points))
+
+
+def _walk(scope: Scope, axes: Axes, start: Reg, stop: Reg) -> Iterator[Scope]:
+    """The row-major points from `start` to `stop`. The last axis has its own loop, free of divisions."""
+    if len(axes) < 2:
+        yield from (scope.at(axes, point) for point in scope.code.range(start, stop))
+        return
+    length = scope.size(extent(axes[-1]))
+    for line in scope.code.range(start // length, ceil_div(stop, length)):
+        on_line, first = scope.at(axes[:-1], line), line * length
+        for position in scope.code.range((start - first).max(0), (stop - first).min(length)):
+            yield on_line.at(axes[-1:], position)
 
 
 def each_run(scope: Scope, axes: Axes, vectors: Vectors) -> Iterator[tuple[Scope, Reg, Reg]]:
@@ -83,10 +94,11 @@ def each_run(scope: Scope, axes: Axes, vectors: Vectors) -> Iterator[tuple[Scope
     chunks = scope.size(-(-extent(vectors.axis) // chunk))
     units = scope.count(others) * chunks
     tasks = scope.frame.tasks.wanted(_cycles(scope, vectors.lanes)).min(units)
-    for unit in scope.code.range(*share(scope.frame.tasks.one_of(tasks), tasks, units)):
-        if provably(extent(vectors.axis) <= chunk):
-            yield scope.at(others, unit), scope.code.constant(0), length
-        else:
-            point = unit // chunks if others else scope.code.constant(0)
-            start = (unit - point * chunks) * chunk
-            yield scope.at(others, point), start, (start + chunk).min(length)
+    first, end = share(scope.frame.tasks.one_of(tasks), tasks, units)
+    if provably(extent(vectors.axis) <= chunk):
+        yield from ((run, scope.code.constant(0), length) for run in _walk(scope, others, first, end))
+        return
+    for unit in scope.code.range(first, end):
+        point = unit // chunks if others else scope.code.constant(0)
+        start = (unit - point * chunks) * chunk
+        yield scope.at(others, point), start, (start + chunk).min(length)
