@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorkiln.backends.cpu.code import Code, Module
+from tensorkiln.backends.cpu.frame import CACHE_LINE
 from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base.dtypes import DType, int64, uint8
 from tensorkiln.program.target import Tile
@@ -80,13 +81,16 @@ class TileFunction(NamedTuple):
                     element = (lhs[row] + k + step).load().splat(tile.lanes)
                     for vector, column in enumerate(columns):
                         totals[row, vector].set(element.multiply_add(column, totals[row, vector].get()))
-                ahead.get().as_pointer(uint8).prefetch(level=2)
-                ahead.set(ahead.get() + upcoming_step)
+            ahead.get().as_pointer(uint8).prefetch(level=2)
+            ahead.set(ahead.get() + upcoming_step * steps)
             stream.set(stream.get() + steps * step_bytes)
 
         # Rows are dealt evenly, so the smaller tiles come only where memory is the limit anyway.
         is_unrolled = rows >= tile.rows - 1
-        whole = depth - (depth & (UNROLL - 1)) if is_unrolled else code.constant(0)
+        # The unrolled loop has one prefetch for all its steps, and the processor adds the line's neighbour.
+        # A block of so few tiles that this can't keep up takes the plain loop, with one for each step.
+        keeps_up = upcoming_step * UNROLL <= 2 * CACHE_LINE
+        whole = keeps_up.where(depth - (depth & (UNROLL - 1)), 0) if is_unrolled else code.constant(0)
         for tap in code.range(0, taps):
             addresses = table.as_pointer(int64) + tap * tile.rows
             lhs = [(addresses + row).load().as_pointer(dtype) for row in range(rows)]
