@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from tensorkiln.program.kernel import Kernel, Kind
 from tensorkiln.program.protocols import ABSOLUTE, ALIGNMENT, Call
 
 POOL_UNIT = "pool"
-_WORTH_SHARING = 1 << 20  # bytes of a weight that is used just as the model has it
+_LARGE_WEIGHT = 1 << 20  # bytes
 
 
 class CpuDevice:
@@ -45,15 +46,19 @@ class CpuDevice:
 
     def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
         block, used = pages(total_bytes), 0
-        for weight in weights:
-            if (
-                not (weight.nbytes >= _WORTH_SHARING and weight.flags.c_contiguous and weight.flags.aligned)
-                or weight.flags.writeable
-            ):
-                home = block[used : used + weight.nbytes].view(weight.dtype).reshape(weight.shape)
-                home[...] = weight
-                weight, used = home, used + -(-weight.nbytes // ALIGNMENT) * ALIGNMENT
-            self._weights.append(weight)
+        with ThreadPoolExecutor(self._threads) as copiers:
+            for weight in weights:
+                flags, is_large = weight.flags, weight.nbytes >= _LARGE_WEIGHT
+                # A large constant that is already in the right order, such as an embedding, stays where it is.
+                if not (is_large and flags.c_contiguous and flags.aligned and not flags.writeable):
+                    home = block[used : used + weight.nbytes].view(weight.dtype).reshape(weight.shape)
+                    if is_large:
+                        parts = (np.array_split(each, self._threads) for each in (home, weight))
+                        list(copiers.map(np.copyto, *parts))
+                    else:
+                        np.copyto(home, weight)
+                    weight, used = home, used + -(-weight.nbytes // ALIGNMENT) * ALIGNMENT
+                self._weights.append(weight)
         return list(map(address_of, self._weights))
 
     def arena(self, nbytes: int) -> Array:
