@@ -23,6 +23,7 @@ def simplified(function):
         (lambda x: ops.reshape(ops.reshape(x, (-1, 12)), (-1, 2)), lambda x: ops.reshape(x, (-1, 2))),
         (lambda x: x / 4, lambda x: x * 0.25),
         (lambda x: x**2, lambda x: x * x),
+        (lambda x: 1 + ops.erf(x / 2**0.5), lambda x: ops.erf(x * 0.5**0.5) + 1),
         (
             lambda x: ops.where(ops.arange(x.shape[0])[:, None, None] >= 0, x, 0),
             lambda x: ops.where(True, x, 0),
@@ -40,6 +41,7 @@ def test_rewrites(before, after):
         lambda x: x * 0,
         lambda x: x / x,
         lambda x: x / 41,
+        lambda x: ops.erf(x / 2**0.5),
         lambda x: x + 1e7 - 1e7,
         lambda x: ops.astype(ops.astype(x, "float16"), "float32"),
     ],

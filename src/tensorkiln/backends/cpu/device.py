@@ -49,7 +49,7 @@ class CpuDevice:
         with ThreadPoolExecutor(self._threads) as copiers:
             for weight in weights:
                 flags, is_large = weight.flags, weight.nbytes >= _LARGE_WEIGHT
-                # A large constant that is already in the right order, such as an embedding, stays where it is.
+                # A large constant that is already in order, such as an embedding, stays where it is.
                 if not (is_large and flags.c_contiguous and flags.aligned and not flags.writeable):
                     home = block[used : used + weight.nbytes].view(weight.dtype).reshape(weight.shape)
                     if is_large:
