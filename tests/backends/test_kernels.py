@@ -137,3 +137,13 @@ def test_sort_scan_and_scatter(tiling):
         np.testing.assert_array_equal(running, x.cumsum(0))
         np.add.at(want := x.copy(), rows, x)
         np.testing.assert_array_equal(added, want)
+
+
+@pytest.mark.parametrize("length", [100_000, 100_003])
+def test_a_long_row_of_fixed_length_is_reduced_in_pieces(length, tiling):
+    engine, x = (
+        tk.compile(graph_of(lambda x: ops.sum(x, axis=1), (2, length)), target=tiling),
+        noise(2, length),
+    )
+    assert kinds(engine) == ["rows", "rows"]
+    assert_close(engine(x), x.sum(1, float))

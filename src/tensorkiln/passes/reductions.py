@@ -9,7 +9,7 @@ from tensorkiln.ir.rewrite import rewrite, rule
 from tensorkiln.passes.simplify import RULES
 from tensorkiln.symbolic import ceil_div, product
 
-_PIECE = 4096  # elements. It is fixed, so that the result doesn't depend on the number of threads.
+_PIECE = 4096  # elements at most. It never depends on the number of threads, so neither does the result.
 _LONG = 16 * _PIECE
 _FEW_ROWS = 8
 
@@ -27,9 +27,11 @@ def reduce_in_pieces(node: Node) -> Node | None:
     is_long = length >= _LONG if isinstance(length, int) else few_rows
     if not is_long or rows != before * after or x.op is ops.reduce:  # the last is our own second step
         return None
-    pieces = ceil_div(length, _PIECE)
+    # A piece that divides the length spares the padding, and with it a mask on every load.
+    piece = next((each for each in range(_PIECE, _PIECE // 2, -32) if length % each == 0), _PIECE)
+    pieces = ceil_div(length, piece)
     flat = ops.reshape(ops.astype(x, dtypes.computed_as(x.dtype)), (before, length, after))
-    widths = [(0, 0), (0, pieces * _PIECE - length), (0, 0)]
+    widths = [(0, 0), (0, pieces * piece - length), (0, 0)]
     padded = ops.constant_pad(flat, widths, dtypes.reduction_identity(kind, x.dtype))
-    partial = ops.reduce(ops.reshape(padded, (before, pieces, _PIECE, after)), kind, 2)
+    partial = ops.reduce(ops.reshape(padded, (before, pieces, piece, after)), kind, 2)
     return ops.reshape(ops.astype(ops.reduce(partial, kind, 1), x.dtype), node.shape)
