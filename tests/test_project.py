@@ -69,7 +69,8 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_in_the_docs_lead_somewhere(page):
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", (ROOT / page).read_text()):
+    prose = re.sub(r"```.*?```", "", (ROOT / page).read_text(), flags=re.DOTALL)
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", prose):
         assert ((ROOT / page).parent / link).exists(), link
 
 
