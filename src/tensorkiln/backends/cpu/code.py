@@ -137,6 +137,10 @@ class Code:
         callee = f"@{function}" if isinstance(function, str) else function.as_pointer(int64).name
         return f"call {result} {callee}({', '.join(map(str, operands))})"
 
+    def keep_order(self) -> None:
+        """Stop LLVM from moving loads and stores across this point. It costs no instruction."""
+        self.append('call void asm sideeffect "", "~{memory}"()')
+
     # Control flow
 
     def _labels(self, count: int) -> list[str]:

@@ -16,6 +16,7 @@ from tensorkiln.base.dtypes import DType, int64, uint8
 from tensorkiln.program.target import Tile
 
 UNROLL = 4
+_NEON_BYTES = 16
 
 
 class TileFunction(NamedTuple):
@@ -81,6 +82,8 @@ class TileFunction(NamedTuple):
                     element = (lhs[row] + k + step).load().splat(tile.lanes)
                     for vector, column in enumerate(columns):
                         totals[row, vector].set(element.multiply_add(column, totals[row, vector].get()))
+                if tile.lanes * dtype.itemsize == _NEON_BYTES:
+                    code.keep_order()  # or later steps' operands are loaded early, and sums spill
             ahead.get().as_pointer(uint8).prefetch(level=2)
             ahead.set(ahead.get() + upcoming_step * steps)
             stream.set(stream.get() + steps * step_bytes)
