@@ -79,34 +79,19 @@ class Evaluation(ABC, Generic[T]):
 
     def run(self, positions: Iterable[int]) -> None:
         """Emit the instructions, and whatever they need that is not at hand."""
-        for position in usual_cone(self.kernel, positions, self._values):
+        for position in self.kernel.cone(positions, self._values, usual=True):
             if position not in self._values:
                 self._values[position] = self._emit(position)
 
     def hoist(self, positions: Iterable[int]) -> None:
         """Emit now the part of their work that is the same throughout the loops still to come."""
         ready = set(self._values)
-        for position in usual_cone(self.kernel, positions, self._values):
+        for position in self.kernel.cone(positions, self._values, usual=True):
             is_plain = self.kernel.body[position].op not in {"store", *_SPANNING}
-            inputs = _usual_inputs(self.kernel, position)
+            inputs = self.kernel.usual_inputs[position]
             if is_plain and self.knows(self.kernel.varies[position]) and ready.issuperset(inputs):
                 ready.add(position)
         self.run(ready)
-
-
-def _usual_inputs(kernel: Kernel, position: int) -> tuple[int, ...]:
-    inputs = kernel.inputs[position]
-    return inputs[::2] if kernel.body[position].op == "rarely" else inputs
-
-
-def usual_cone(kernel: Kernel, roots: Iterable[int], known: Iterable[int] = ()) -> list[int]:
-    """Like `Kernel.cone`, without what is only needed rarely."""
-    stop, needed, stack = set(known), set[int](), list(roots)
-    while stack:
-        if (position := stack.pop()) not in needed and position not in stop:
-            needed.add(position)
-            stack.extend(_usual_inputs(kernel, position))
-    return sorted(needed)
 
 
 def inline(

@@ -116,13 +116,20 @@ class Kernel:
             )
         return varies
 
-    def cone(self, roots: Iterable[int], known: Iterable[int] = ()) -> list[int]:
+    @functools.cached_property
+    def usual_inputs(self) -> list[tuple[int, ...]]:
+        """`inputs`, less what a `rarely` needs only rarely."""
+        pairs = zip(self.body, self.inputs, strict=True)
+        return [inputs[::2] if each.op == "rarely" else inputs for each, inputs in pairs]
+
+    def cone(self, roots: Iterable[int], known: Iterable[int] = (), *, usual: bool = False) -> list[int]:
         """The instructions that `roots` need, themselves included, in order. It stops short of `known`."""
+        inputs = self.usual_inputs if usual else self.inputs
         stop, needed, stack = set(known), set[int](), list(roots)
         while stack:
             if (position := stack.pop()) not in needed and position not in stop:
                 needed.add(position)
-                stack.extend(self.inputs[position])
+                stack.extend(inputs[position])
         return sorted(needed)
 
     @property

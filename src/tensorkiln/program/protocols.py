@@ -13,6 +13,10 @@ ALIGNMENT = 256  # bytes, of weights and of buffers in an arena
 ABSOLUTE = -1
 
 
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
 class Place(NamedTuple):
     """An address: `offset` bytes into one of the tensors that a stage is given, or an `ABSOLUTE` one."""
 

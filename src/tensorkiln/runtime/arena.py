@@ -6,11 +6,7 @@ import bisect
 import heapq
 from collections.abc import Mapping
 
-from tensorkiln.program.protocols import ALIGNMENT
-
-
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+from tensorkiln.program.protocols import aligned
 
 
 def plan_arena(

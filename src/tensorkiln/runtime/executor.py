@@ -22,8 +22,7 @@ from tensorkiln.base.errors import (
     located,
 )
 from tensorkiln.program.program import Buffer, HostStep, Program, Role
-from tensorkiln.program.protocols import Device, Tensor
-from tensorkiln.runtime.arena import aligned
+from tensorkiln.program.protocols import Device, Tensor, aligned
 from tensorkiln.runtime.plan import ARENA, STATUS, Plan, Planner, concrete_shape
 from tensorkiln.runtime.timing import Timed, timed_launches
 from tensorkiln.symbolic import Symbol, bind_shapes, evaluate

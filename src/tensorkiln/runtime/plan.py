@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import OutOfMemoryError
 from tensorkiln.program.program import Buffer, Program, Role
-from tensorkiln.program.protocols import ABSOLUTE, Call, Device, Place, Tensor
-from tensorkiln.runtime.arena import aligned, plan_arena
+from tensorkiln.program.protocols import ABSOLUTE, Call, Device, Place, Tensor, aligned
+from tensorkiln.runtime.arena import plan_arena
 from tensorkiln.symbolic import Symbol, evaluate
 
 ARENA, STATUS = 0, 1  # the first two tensors of every stage; the inputs and the other buffers follow

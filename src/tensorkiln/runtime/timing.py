@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tensorkiln.program.evaluation import usual_cone
 from tensorkiln.program.kernel import Kernel, extent
 from tensorkiln.program.protocols import Call, Device, Tensor
 from tensorkiln.symbolic import Symbol, evaluate
@@ -46,7 +45,7 @@ def work_of(kernel: Kernel, call: Call) -> tuple[int, int]:
     sizes: Mapping[Symbol, int] = dict(zip(kernel.sizes, call.sizes, strict=True))
     corners = [_corner(kernel, sizes, last) for last in (False, True)]
     operations, accessed, reached = 0, Counter[int](), defaultdict[int, list[int]](list)
-    for position in usual_cone(kernel, kernel.find("store")):
+    for position in kernel.cone(kernel.find("store"), usual=True):
         each = kernel.body[position]
         axes = kernel.varies[position].union(*(kernel.varies[arg] for arg in each.args))
         count = math.prod(evaluate(extent(axis), sizes) for axis in axes)

@@ -19,7 +19,7 @@ from tensorkiln.backends.host_arrays import address_of, as_host_array
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.program.kernel import Kernel, Kind
-from tensorkiln.program.protocols import ABSOLUTE, ALIGNMENT, Call
+from tensorkiln.program.protocols import ABSOLUTE, Call, aligned
 
 POOL_UNIT = "pool"
 _LARGE_WEIGHT = 1 << 20  # bytes
@@ -39,7 +39,8 @@ class CpuDevice:
         self._functions = [self._library.address(name) for name in names]
         self._pool = Pool.get(code[POOL_UNIT])
         # More threads than cores would only take turns.
-        self._threads = min(threads or available_cores(), available_cores())
+        cores = available_cores()
+        self._threads = min(threads or cores, cores)
         self._weights: list[Array] = []
         self._outputs = OutputPool()
         self.adopt, self.empty = as_host_array, self._outputs.empty
@@ -57,7 +58,7 @@ class CpuDevice:
                         list(copiers.map(np.copyto, *parts))
                     else:
                         np.copyto(home, weight)
-                    weight, used = home, used + -(-weight.nbytes // ALIGNMENT) * ALIGNMENT
+                    weight, used = home, used + aligned(weight.nbytes)
                 self._weights.append(weight)
         return list(map(address_of, self._weights))
 

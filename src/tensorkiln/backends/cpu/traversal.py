@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tensorkiln.backends.cpu.frame import Frame, ceil_div, share
 from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.values import Reg
-from tensorkiln.program.evaluation import usual_cone
 from tensorkiln.program.kernel import Axes, Kernel, extent, extents
 from tensorkiln.symbolic import Symbol, product, provably, stride_along
 
@@ -24,7 +23,7 @@ class Vectors(NamedTuple):
 
 def instruction_count(kernel: Kernel) -> int:
     """On the usual path: constants are free, and what is rare doesn't count."""
-    usual = usual_cone(kernel, kernel.find("store"))
+    usual = kernel.cone(kernel.find("store"), usual=True)
     return sum(kernel.body[position].op not in ("constant", "bitcast") for position in usual)
 
 

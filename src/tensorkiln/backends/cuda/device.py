@@ -18,7 +18,7 @@ from tensorkiln.backends.cuda.launches import Launch, Launcher
 from tensorkiln.backends.cuda.source import FUNCTION
 from tensorkiln.backends.host_arrays import address_of, as_host_array, is_on_gpu
 from tensorkiln.base.dtypes import Array, DType, uint8
-from tensorkiln.program.protocols import ALIGNMENT, Call
+from tensorkiln.program.protocols import Call, aligned
 
 _KEPT_GRAPHS = 16  # for each stage and set of sizes
 _USUAL_SHARED_BYTES = 48 << 10  # a kernel must ask for more
@@ -82,7 +82,7 @@ class CudaDevice:
         for weight in weights:
             self._weights._fill_from(np.ascontiguousarray(weight), DEFAULT_STREAM, used)
             addresses.append(self._weights._address + used)
-            used += -(-weight.nbytes // ALIGNMENT) * ALIGNMENT
+            used += aligned(weight.nbytes)
         return addresses
 
     def adopt(self, value: Any, writable: bool) -> DeviceArray:

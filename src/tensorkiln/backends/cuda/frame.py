@@ -103,7 +103,7 @@ def block_for(length: Size, most: int, least: int = 1) -> int:
     """A power of two to cover `length` with, in one step or several, that leaves few lanes idle."""
     if not isinstance(length, int):
         return most
-    size = max(least, min(most, 1 << max(length - 1, 0).bit_length()))
+    size = max(least, min(most, covering(length)))
     while size > max(least, 32) and -length % size > length // 8:
         size //= 2
     return size
