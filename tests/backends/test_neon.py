@@ -73,7 +73,7 @@ class Emulated:
         self.symbols = {name: int(address, 16) for address, _, name in map(str.split, lines)}
 
     def place_weights(self, weights, total_bytes):
-        return [append(self._weights, weight.tobytes()) for weight in weights]
+        return [append(self._weights, b"".join(map(np.ndarray.tobytes, pieces))) for pieces in weights]
 
     def run_stage(self, table, tensors):
         tensors = [np.empty(0) if tensor is None else tensor for tensor in tensors]  # of later stages

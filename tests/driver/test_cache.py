@@ -22,7 +22,7 @@ def files_in(folder):
 
 
 def get(name, code, target=TARGET):
-    return CodeCache(target).get_or_build(name, lambda: code)
+    return CodeCache(target, "generator 1").get_or_build(name, lambda: code)
 
 
 def test_a_unit_is_built_once():
@@ -33,6 +33,7 @@ def test_name_target_and_release_all_count(monkeypatch):
     get("a", b"first")
     assert get("b", b"by name") == b"by name"
     assert get("a", b"by target", Target("cpu:test", features="+fma")) == b"by target"
+    assert CodeCache(TARGET, "generator 2").get_or_build("a", lambda: b"by generator") == b"by generator"
     monkeypatch.setattr(cache, "code_fingerprint", lambda: "another")
     assert get("a", b"by release") == b"by release"
 
@@ -60,7 +61,7 @@ def test_a_cache_that_cannot_be_made_costs_a_rebuild(folder):
 
 def test_a_failed_build_is_not_hidden(folder):
     with pytest.raises(FileNotFoundError):
-        CodeCache(TARGET).get_or_build("a", (folder / "missing").read_bytes)
+        CodeCache(TARGET, "generator 1").get_or_build("a", (folder / "missing").read_bytes)
 
 
 def test_racing_writers_agree(folder):

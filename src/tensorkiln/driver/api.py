@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
@@ -23,6 +25,19 @@ if TYPE_CHECKING:
 Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | Graph"
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and few cycles. Searching them again and again is time lost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def compile(
     model: Model,
     *,
@@ -46,6 +61,7 @@ def compile(
     return Engine(graph, built, backend, threads)
 
 
+@_collector_paused()
 def load(
     path: PathLike,
     *,

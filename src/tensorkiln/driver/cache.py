@@ -27,9 +27,9 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class CodeCache:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, generator: str) -> None:
         self._root = Path(os.environ.get("TENSORKILN_CACHE_DIR") or platformdirs.user_cache_dir("tensorkiln"))
-        self._context = (code_fingerprint(), target)
+        self._context = (code_fingerprint(), target, generator)
 
     def get_or_build(self, name: str, build: Callable[[], bytes]) -> bytes:
         key = hashlib.sha256(repr((*self._context, name)).encode()).digest()

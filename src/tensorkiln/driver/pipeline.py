@@ -50,7 +50,7 @@ def build(graph: Graph, backend: Backend, progress: Progress) -> Build:
 
 
 def generate_code(program: Program, backend: Backend, progress: Progress) -> dict[str, bytes]:
-    units, cache = backend.units(program.kernels), CodeCache(backend.target)
+    units, cache = backend.units(program.kernels), CodeCache(backend.target, backend.generator)
     code: dict[str, bytes] = {}
     with ThreadPoolExecutor(backend.parallel_builds) as threads:
         for name, built in zip(units, threads.map(cache.get_or_build, units, units.values()), strict=True):

@@ -29,14 +29,14 @@ def _is_small(node: Node) -> bool:
 
 
 def _is_literal(node: Node) -> bool:
-    return _is_small(node) and (node.op is ops.constant or scalar_of(node) is not None)
+    return (node.op is ops.constant or scalar_of(node) is not None) and _is_small(node)
 
 
 @rule()
 def fold_constants(node: Node) -> Node | None:
-    if node.op.reference is None or node.op is parameter or _is_literal(node) or not _is_small(node):
+    if node.op.reference is None or node.op in (parameter, ops.iota):  # as an index, an iota is free
         return None
-    if not all(map(_is_literal, node.args)) or node.op is ops.iota:  # as an index, an iota is free
+    if not all(map(_is_literal, node.args)) or _is_literal(node) or not _is_small(node):
         return None
     if any(True for each in post_order([node]) for _ in symbols_in(tuple(each.attrs.values()))):
         return None

@@ -12,6 +12,8 @@ from tensorkiln.program.target import Target
 ALIGNMENT = 256  # bytes, of weights and of buffers in an arena
 ABSOLUTE = -1
 
+Pieces = Sequence[Array]  # a weight: these arrays' elements, one after another. They may be strided views.
+
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
@@ -45,8 +47,8 @@ class Device(Protocol):
 
     scratch_bytes: int  # the first tensor of a stage starts with so many bytes for the device's own use
 
-    def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
-        """Keep the weights, which may be strided views, and return their addresses."""
+    def place_weights(self, weights: Iterable[Pieces], total_bytes: int) -> list[int]:
+        """Keep the weights, and return their addresses."""
 
     def adopt(self, value: Any, writable: bool) -> Tensor:
         """A caller's array. It is copied if it has to be, and refused if it can't be written as asked."""
@@ -77,6 +79,10 @@ class Device(Protocol):
 class Backend(Protocol):
     target: Target
     parallel_builds: int  # how many units are worth building at once, on threads
+
+    @property
+    def generator(self) -> str:
+        """What turns the emitters' text into code, with its version."""
 
     def units(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], bytes]]:
         """How to build each piece of code. For one release and target, a name always means the same bytes."""

@@ -22,7 +22,7 @@ from tensorkiln.base.errors import (
     located,
 )
 from tensorkiln.program.program import Buffer, HostStep, Program, Role
-from tensorkiln.program.protocols import Device, Tensor, aligned
+from tensorkiln.program.protocols import Device, Pieces, Tensor, aligned
 from tensorkiln.runtime.plan import ARENA, STATUS, Plan, Planner, concrete_shape
 from tensorkiln.runtime.timing import Timed, timed_launches
 from tensorkiln.symbolic import Symbol, bind_shapes, evaluate
@@ -44,7 +44,7 @@ class Executor:
     """Thread-safe: each run borrows an arena and a status tensor that no other is using."""
 
     def __init__(
-        self, program: Program, device: Device, weights: Iterable[Array], host_functions: HostFunctions
+        self, program: Program, device: Device, weights: Iterable[Pieces], host_functions: HostFunctions
     ) -> None:
         self._program, self.device, self._host_functions = program, device, host_functions
         constants = [program.buffers[number] for number in program.having(Role.WEIGHT)]

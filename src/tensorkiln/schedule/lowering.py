@@ -96,6 +96,7 @@ class _Lowering:
         self._elements = Elements(memory, group.loops.depth)
         self._depth = index_of(group.loops.depth)
         self._panel = 0
+        self._sums: dict[tuple[int, Index], Scalar] = {}
 
     def draft(self) -> Draft:
         group = self._group
@@ -177,7 +178,12 @@ class _Lowering:
         return self._spanning("reduce", value, attr=kind)
 
     def _transformed(self, node: Node, position: Index, level: int = 0) -> Scalar:
-        """Equal instructions are merged, so the positions of a tile share their inner sums."""
+        """The positions of a tile share their inner sums."""
+        if (level, position) not in self._sums:
+            self._sums[level, position] = self._sum_of_taps(node, position, level)
+        return self._sums[level, position]
+
+    def _sum_of_taps(self, node: Node, position: Index, level: int) -> Scalar:
         if level == len(node.attrs["axes"]):
             return self._elements.read(node.args[0], position)
         axis, total = node.attrs["axes"][level], None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tensorkiln import ops
 from tensorkiln.ir import Node
-from tensorkiln.symbolic import ceil_div
 
 
 def in_panels(weight: Node, batch_rank: int, width: int) -> Node:
@@ -13,7 +12,9 @@ def in_panels(weight: Node, batch_rank: int, width: int) -> Node:
     A register tile then reads its part of the weight as one stream.
     """
     *leading, columns = weight.shape
-    panels = ceil_div(columns, width)
-    if panels * width != columns:
-        weight = ops.constant_pad(weight, [*[(0, 0)] * len(leading), (0, panels * width - columns)])
-    return ops.moveaxis(ops.reshape(weight, (*leading, panels, width)), -2, batch_rank)
+    whole = columns - columns % width
+    if whole == columns:
+        return ops.moveaxis(ops.reshape(weight, (*leading, columns // width, width)), -2, batch_rank)
+    last = ops.constant_pad(weight[..., whole:], [*[(0, 0)] * len(leading), (0, whole + width - columns)])
+    parts = [weight[..., :whole], last] if whole else [last]
+    return ops.concat([in_panels(part, batch_rank, width) for part in parts], axis=batch_rank)

@@ -21,6 +21,9 @@ Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
 
+# A model's layers repeat, so the compiler asks the algebra the same few questions again and again.
+remembered = functools.lru_cache(maxsize=1 << 14)
+
 
 class Expr:
     """A sum of terms that is not a constant. Build one with arithmetic on symbols."""
@@ -178,6 +181,7 @@ def from_terms(terms: Terms) -> Size:
     return factor if not atoms else atoms[0] if len(atoms) == 1 and factor == 1 else Expr(terms)
 
 
+@remembered
 def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
     """`(slope, rest)` such that `size == slope * atom + rest`, unless `atom` occurs squared."""
     slope: Terms = {}
@@ -190,6 +194,7 @@ def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
     return from_terms(slope), from_terms(rest)
 
 
+@remembered
 def _add(a: Size, b: Size, sign: int) -> Size:
     if b == 0:
         return a
@@ -199,6 +204,7 @@ def _add(a: Size, b: Size, sign: int) -> Size:
     return from_terms(terms)
 
 
+@remembered
 def _multiply(a: Expr, b: Size) -> Size:
     if b == 1:
         return a
@@ -213,7 +219,7 @@ def _multiply(a: Expr, b: Size) -> Size:
 # Division
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@remembered
 def _divide(size: Size, divisor: Size) -> tuple[Size, Size]:
     """The floored quotient and the remainder."""
     if isinstance(divisor, int):
@@ -329,7 +335,7 @@ def broadcast(*sizes: Size) -> Size:
 _PROOF_DEPTH = 12
 
 
-@functools.lru_cache(maxsize=1 << 15)
+@remembered
 def is_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
     """True only if `size >= 0` for all values of its symbols. False means "not proved".
 

@@ -4,10 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tensorkiln.symbolic.expr import Call, Size, Symbol, atoms_of, split_linear, symbols_of, terms_of
+from tensorkiln.symbolic.expr import (
+    Call,
+    Size,
+    Symbol,
+    atoms_of,
+    remembered,
+    split_linear,
+    symbols_of,
+    terms_of,
+)
 
 
 def product(sizes: Iterable[Size]) -> Size:
+    return _product(*sizes)
+
+
+@remembered
+def _product(*sizes: Size) -> Size:
     total: Size = 1
     for size in sizes:
         total = total * size
@@ -35,6 +49,7 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> tuple[Size, ...]:
     return tuple(reversed(index))
 
 
+@remembered
 def rejoin(size: Size) -> Size:
     """Undo a split: `x // d * d + x % d` is `x`."""
     for atom in atoms_of(size):
@@ -51,6 +66,7 @@ def _count_calls(size: Size) -> int:
     return sum(1 + sum(map(_count_calls, call.operands)) for call in calls)
 
 
+@remembered
 def stride_along(size: Size, axis: Symbol) -> Size | None:
     """How much `size` grows with each step of `axis`, or None if the steps are uneven."""
     linear = split_linear(size, axis)

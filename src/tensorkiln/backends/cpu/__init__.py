@@ -13,6 +13,7 @@ from tensorkiln.backends.cpu.contraction import contraction_functions, emit_cont
 from tensorkiln.backends.cpu.device import POOL_UNIT, CpuDevice
 from tensorkiln.backends.cpu.frame import Frame
 from tensorkiln.backends.cpu.ordered import emit_scan, emit_scatter, emit_sort
+from tensorkiln.backends.cpu.pool import available_cores
 from tensorkiln.backends.cpu.pool_code import pool_module
 from tensorkiln.backends.cpu.rows import emit_rows
 from tensorkiln.backends.cpu.tiles import TileFunction
@@ -21,6 +22,7 @@ from tensorkiln.program.kernel import Kernel, Kind
 from tensorkiln.program.protocols import Device
 from tensorkiln.program.target import Target
 
+_MOST_BUILDS = 4  # more would only wait for their turn at writing IR
 _EMITTERS = {
     Kind.MAP: emit_rows,
     Kind.ROWS: emit_rows,
@@ -41,10 +43,14 @@ def _kind_of(kernel: Kernel) -> Kind:
     return Kind.ROWS if kernel.kind is Kind.CONTRACTION and kernel.is_depthwise else kernel.kind
 
 
-def _kernel_code(kernel: Kernel, target: Target) -> bytes:
+def _kernel_module(kernel: Kernel, target: Target) -> Module:
     module = Module()
     _EMITTERS[_kind_of(kernel)](Frame(module.function(kernel.name, 4), expand_math(kernel), target))
-    return llvm.object_code(module, target)
+    return module
+
+
+def _kernel_code(kernel: Kernel, target: Target) -> bytes:
+    return llvm.object_code(functools.partial(_kernel_module, kernel, target), target)
 
 
 # The next two are the back end's small run-time library, which no model changes.
@@ -52,19 +58,20 @@ def _kernel_code(kernel: Kernel, target: Target) -> bytes:
 
 @functools.cache
 def _shared_code(function: TileFunction | BlockingFunction, target: Target) -> bytes:
-    return llvm.object_code(function.define(), target)
+    return llvm.object_code(function.define, target)
 
 
 @functools.cache
 def _pool_code(target: Target) -> bytes:
-    return llvm.object_code(pool_module(target), target)
+    return llvm.object_code(functools.partial(pool_module, target), target)
 
 
 class CpuBackend:
-    parallel_builds = 1  # llvmlite lets one thread into LLVM at a time
+    generator = llvm.VERSION
 
     def __init__(self, target: str | Target) -> None:
         self.target = targets.find_target(target) if isinstance(target, str) else target
+        self.parallel_builds = min(available_cores(), _MOST_BUILDS)
 
     def units(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], bytes]]:
         units: dict[str, Callable[[], bytes]] = {POOL_UNIT: functools.partial(_pool_code, self.target)}

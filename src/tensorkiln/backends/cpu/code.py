@@ -188,7 +188,8 @@ class Code:
         counter = self.variable(start)
         self._branch(self.integer(start) < stop, body, done, body)
         current = counter.get()
-        yield current
+        # Frozen, it hides from LLVM's strength reduction, which is slow on long bodies and gains nothing.
+        yield Reg(self, self.assign(f"freeze {current}"), int64)
         counter.set(following := current + step)
         self._branch(following < stop, body, done, done)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,14 @@ from tensorkiln.backends.cpu.llvm import Library
 from tensorkiln.backends.cpu.memory import OutputPool, pages
 from tensorkiln.backends.cpu.pool import Pool, available_cores
 from tensorkiln.backends.cpu.pool_code import MOST_ARGUMENTS
+from tensorkiln.backends.cpu.weights import lay_out
 from tensorkiln.backends.host_arrays import address_of, as_host_array
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.program.kernel import Kernel, Kind
-from tensorkiln.program.protocols import ABSOLUTE, Call, aligned
+from tensorkiln.program.protocols import ABSOLUTE, Call, Pieces
 
 POOL_UNIT = "pool"
-_LARGE_WEIGHT = 1 << 20  # bytes
 
 
 class CpuDevice:
@@ -45,21 +44,8 @@ class CpuDevice:
         self._outputs = OutputPool()
         self.adopt, self.empty = as_host_array, self._outputs.empty
 
-    def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
-        block, used = pages(total_bytes), 0
-        with ThreadPoolExecutor(self._threads) as copiers:
-            for weight in weights:
-                flags, is_large = weight.flags, weight.nbytes >= _LARGE_WEIGHT
-                # A large constant that is already in order, such as an embedding, stays where it is.
-                if not (is_large and flags.c_contiguous and flags.aligned and not flags.writeable):
-                    home = block[used : used + weight.nbytes].view(weight.dtype).reshape(weight.shape)
-                    if is_large:
-                        parts = (np.array_split(each, self._threads) for each in (home, weight))
-                        list(copiers.map(np.copyto, *parts))
-                    else:
-                        np.copyto(home, weight)
-                    weight, used = home, used + aligned(weight.nbytes)
-                self._weights.append(weight)
+    def place_weights(self, weights: Iterable[Pieces], total_bytes: int) -> list[int]:
+        self._weights = lay_out(weights, total_bytes, self._threads)
         return list(map(address_of, self._weights))
 
     def arena(self, nbytes: int) -> Array:

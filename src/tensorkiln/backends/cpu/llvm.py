@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
+import os
 import threading
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from tensorkiln.backends.cpu.code import Module
+from tensorkiln.base.errors import InternalError
 from tensorkiln.program.target import Target
 
-_lock = threading.RLock()  # a target machine is not safe to share between threads
+VERSION = f"llvmlite {llvmlite.__version__}"
+
+# Threads that interleaved their Python work would each wait for the GIL after every call into LLVM.
+_turn = threading.Lock()
+os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
+_idle_machines: defaultdict[Target, list[Any]] = defaultdict(list)
 _library_numbers = itertools.count()
 
 
@@ -31,7 +41,6 @@ def host() -> tuple[str, frozenset[str]]:
     )
 
 
-@functools.cache
 def _machine(target: Target) -> Any:
     _initialize()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -39,11 +48,10 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _prepared(module: Module, target: Target) -> Any:
+def _prepared(module: Module, machine: Any) -> Any:
     """The emitters write the loops that they want, so the only work left is to put variables in registers."""
-    machine = _machine(target)
     parsed = llvm.parse_assembly(str(module), llvm.create_context())
-    parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     parsed.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -53,14 +61,34 @@ def _prepared(module: Module, target: Target) -> Any:
     return parsed
 
 
-def object_code(module: Module, target: Target) -> bytes:
-    with _lock:
-        return bytes(_machine(target).emit_object(_prepared(module, target)))
+def object_code(write: Callable[[], Module], target: Target) -> bytes:
+    """Several threads may call this. They take turns at writing IR, and generate code side by side."""
+    with _turn:
+        idle = _idle_machines[target]
+        machine = idle.pop() if idle else _machine(target)
+        prepared = _prepared(write(), machine)
+    code = _generate(machine, prepared)
+    idle.append(machine)
+    return code
+
+
+def _generate(machine: Any, prepared: Any) -> bytes:
+    """`machine.emit_object`, less the lock that llvmlite holds around every call.
+
+    LLVM itself needs none here, since no other thread has this machine or this module's context.
+    """
+    library = llvm.ffi.lib
+    with llvm.ffi.OutputString() as complaint:
+        if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, prepared, True, complaint)):
+            raise InternalError(str(complaint))
+    code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 def assembly(module: Module, target: Target) -> str:
-    with _lock:
-        return str(_machine(target).emit_assembly(_prepared(module, target)))
+    machine = _machine(target)
+    return str(machine.emit_assembly(_prepared(module, machine)))
 
 
 @functools.cache
@@ -78,7 +106,7 @@ class Library:
             builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
-        with _lock:
+        with _turn:
             self._tracker = builder.link(_jit(), f"library{next(_library_numbers)}")
 
     def address(self, name: str) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Reg | int | float"
 
 
+@functools.cache
 def llvm_type(dtype: DType, lanes: int = 1) -> str:
     """float16 and bfloat16 are carried as their bits: LLVM would call helpers that the process may lack."""
     names = {dtypes.float32: "float", dtypes.float64: "double", bool_: "i1"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 
@@ -24,6 +25,11 @@ class CudaBackend:
         if isinstance(target, str):
             target = named_target(f"cuda:sm_{the_gpu().capability}" if target == "cuda" else target)
         self.target, self._card = target, card_of(target)
+
+    @property
+    def generator(self) -> str:
+        require_triton()
+        return f"triton {importlib.import_module('triton').__version__}"
 
     def units(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], bytes]]:
         require_triton()

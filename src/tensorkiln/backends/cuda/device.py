@@ -18,7 +18,7 @@ from tensorkiln.backends.cuda.launches import Launch, Launcher
 from tensorkiln.backends.cuda.source import FUNCTION
 from tensorkiln.backends.host_arrays import address_of, as_host_array, is_on_gpu
 from tensorkiln.base.dtypes import Array, DType, uint8
-from tensorkiln.program.protocols import Call, aligned
+from tensorkiln.program.protocols import Call, Pieces, aligned
 
 _KEPT_GRAPHS = 16  # for each stage and set of sizes
 _USUAL_SHARED_BYTES = 48 << 10  # a kernel must ask for more
@@ -77,10 +77,11 @@ class CudaDevice:
     def _stream(self) -> int:
         return getattr(self._run, "stream", DEFAULT_STREAM)
 
-    def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
+    def place_weights(self, weights: Iterable[Pieces], total_bytes: int) -> list[int]:
         self._weights, addresses, used = self.empty((total_bytes,), uint8), [], 0
-        for weight in weights:
-            self._weights._fill_from(np.ascontiguousarray(weight), DEFAULT_STREAM, used)
+        for pieces in weights:
+            weight = np.concatenate(pieces, axis=None)
+            self._weights._fill_from(weight, DEFAULT_STREAM, used)
             addresses.append(self._weights._address + used)
             used += aligned(weight.nbytes)
         return addresses

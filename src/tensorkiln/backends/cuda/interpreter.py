@@ -17,7 +17,7 @@ from tensorkiln.backends.cuda.source import FUNCTION
 from tensorkiln.backends.host_arrays import address_of, as_host_array
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
-from tensorkiln.program.protocols import Call
+from tensorkiln.program.protocols import Call, Pieces
 
 _lock = threading.Lock()  # the interpreter patches Triton's modules while it runs
 
@@ -99,8 +99,8 @@ class InterpreterDevice:
                 types = [tl.str_to_ty(pointer_type(dtype), None) for dtype in variant.pointers]
                 self._functions[name] = getattr(module, FUNCTION), types + [tl.int64] * len(variant.arguments)
 
-    def place_weights(self, weights: Iterable[Array], total_bytes: int) -> list[int]:
-        self._weights = [np.array(weight, order="C") for weight in weights]
+    def place_weights(self, weights: Iterable[Pieces], total_bytes: int) -> list[int]:
+        self._weights = [np.concatenate(pieces, axis=None) for pieces in weights]
         return list(map(address_of, self._weights))
 
     def adopt(self, value: Any, writable: bool) -> Array:

@@ -65,13 +65,14 @@ def read(
                 f"the engine file has format {manifest['format']}, from tensorkiln {manifest['version']}, "
                 f"but tensorkiln {VERSION} reads formats up to {FORMAT}: upgrade it"
             )
-        arrays = ArrayReader(archive.read("weights.bin"))
-        graph = decode_graph(_record(archive, "graph.json"), arrays)
         family = manifest["target"].partition(":")[0]
-        if not recompile and manifest["fingerprint"] == build_fingerprint():
-            saved = backend_for(decode(_record(archive, "build/target.json")))
-            if saved.obstacle() is None if backend is None else saved.target == backend.target:
-                return graph, _saved_build(archive, arrays, saved), saved
+        with archive.read_early("weights.bin") as weights:
+            arrays = ArrayReader(weights)
+            graph = decode_graph(_record(archive, "graph.json"), arrays)
+            if not recompile and manifest["fingerprint"] == build_fingerprint():
+                saved = backend_for(decode(_record(archive, "build/target.json")))
+                if saved.obstacle() is None if backend is None else saved.target == backend.target:
+                    return graph, _saved_build(archive, arrays, saved), saved
     backend = backend or backend_for(family)
     return graph, build(graph, backend, progress), backend
 

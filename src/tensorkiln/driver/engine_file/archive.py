@@ -7,10 +7,14 @@ import mmap
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from tensorkiln.base.errors import ModelError
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the two fields that follow it
+_STRETCH = 32 << 20  # bytes
 
 
 def member(name: str) -> zipfile.ZipInfo:
@@ -32,6 +36,31 @@ class Archive:
 
     def read(self, name: str) -> memoryview:
         """A member's bytes, once they have passed their checksum."""
+        found = self._contents[self._span(name)]
+        self._verify(name, zlib.crc32(found))
+        return found
+
+    @contextmanager
+    def read_early(self, name: str) -> Iterator[memoryview]:
+        """A large member's bytes at once. Another thread checks them, and the block ends with its verdict."""
+        span = self._span(name)
+        with ThreadPoolExecutor(1) as checker:
+            checksum = checker.submit(self._streamed_checksum, span)
+            try:
+                yield self._contents[span]
+            finally:
+                self._verify(name, checksum.result())
+
+    def _streamed_checksum(self, span: slice) -> int:
+        """It lets go of a file's pages as it reads them, so that they don't count against memory."""
+        checksum, file = 0, self._contents.obj
+        for start in range(span.start, span.stop, _STRETCH):
+            checksum = zlib.crc32(self._contents[start : min(start + _STRETCH, span.stop)], checksum)
+            if isinstance(file, mmap.mmap):
+                file.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, _STRETCH)
+        return checksum
+
+    def _span(self, name: str) -> slice:
         if name not in self._entries:
             raise ModelError(f"this is not an engine file, or it is damaged: it has no {name}")
         entry = self._entries[name]
@@ -40,7 +69,8 @@ class Archive:
         start = entry.header_offset + _LOCAL_HEADER.size
         if _LOCAL_HEADER.size <= start <= len(self._contents):
             start += sum(_LOCAL_HEADER.unpack_from(self._contents, entry.header_offset))
-        found = self._contents[start : start + entry.file_size]
-        if zlib.crc32(found) != entry.CRC:
+        return slice(*slice(start, start + entry.file_size).indices(len(self._contents)))
+
+    def _verify(self, name: str, checksum: int) -> None:
+        if checksum != self._entries[name].CRC:
             raise ModelError(f"the engine file is damaged: {name} fails its checksum")
-        return found
