@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import mmap
 import weakref
-from collections.abc import Iterable, Iterator
-
-import numpy as np
+from collections.abc import Iterator
 
 from tensorkiln import ops
-from tensorkiln.backends.host_arrays import address_of
 from tensorkiln.base.dtypes import Array
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.interpreter import constant_value
@@ -17,7 +14,7 @@ from tensorkiln.ir.node import post_order
 from tensorkiln.program.protocols import Pieces
 from tensorkiln.symbolic import product
 
-_WORTH_RELEASING = 1 << 18  # bytes
+_WORTH_RELEASING = 1 << 20  # bytes
 
 
 def weight_values(recipes: Graph) -> Iterator[Pieces]:
@@ -27,19 +24,18 @@ def weight_values(recipes: Graph) -> Iterator[Pieces]:
 
 
 def _value(recipe: Node) -> Array:
+    """Once the device has dropped it, the pages that it was read from are let go."""
     value = constant_value(recipe).view()
-    constants = [node.attrs["value"] for node in post_order([recipe]) if node.op is ops.constant]
-    if large := [each for each in constants if each.nbytes >= _WORTH_RELEASING and each.flags.c_contiguous]:
-        weakref.finalize(value, _release_pages, large).atexit = False
+    for node in post_order([recipe]):
+        if node.op is ops.constant and node.attrs["value"].nbytes >= _WORTH_RELEASING:
+            weakref.finalize(value, _release_pages, node.attrs["value"]).atexit = False
     return value
 
 
-def _release_pages(arrays: Iterable[Array]) -> None:
-    """Where an array maps a file, let go of the pages that were read. They come back if they are needed."""
-    for array in arrays:
-        owner: object = array
-        while not isinstance(owner, mmap.mmap | None):
-            owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-        if owner is not None and memoryview(owner).readonly:
-            start = address_of(array) - address_of(np.frombuffer(owner, np.uint8))
-            owner.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, array.nbytes)
+def _release_pages(array: Array) -> None:
+    """Those of the whole file that it maps, since a fault maps more than it needs. They can come back."""
+    owner: object = array
+    while not isinstance(owner, mmap.mmap | None):
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    if owner is not None and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
