@@ -21,7 +21,9 @@ def test_every_primitive_that_can_pass_a_float_on_has_a_rule():
     leaves = {"input", "constant", "iota", "size_value"}
     no_floats = {"argsort", "signbit", "equal", "not_equal", "less", "less_equal", "trunc_divide"}
     made_by_passes = {"attention", "attention_scores", "transform_tiles"}
-    assert {name for name in without if not name.startswith("bitwise")} == leaves | no_floats | made_by_passes
+    refused = {"if", "loop", "field", "field_size"}
+    found = {name for name in without if not name.startswith("bitwise")}
+    assert found == leaves | no_floats | made_by_passes | refused
 
 
 def _differentiable(case):

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
-from tensorkiln import ir
+from tensorkiln import ir, onnx_backend
 from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.frontends.onnx import ConstantNeededError, import_model
 from tensorkiln.frontends.onnx.registry import CONVERTERS
@@ -38,7 +38,21 @@ def agree(result, wanted, case):
     return np.allclose(result.astype(float), wanted.astype(float), rtol, 1e-6, equal_nan=True)
 
 
+def is_right_with_sequences(case):
+    def agrees(result, wanted):
+        if isinstance(wanted, list):
+            return len(result) == len(wanted) and all(map(agrees, result, wanted))
+        return result is None if wanted is None else agree(result, np.asarray(as_array(wanted)), case)
+
+    inputs, outputs = case.data_sets[0]
+    return agrees(onnx_backend.run_model(case.model, list(map(as_array, inputs))), list(outputs))
+
+
 def is_right(case):
+    if any(
+        not each.type.HasField("tensor_type") for each in (*case.model.graph.input, *case.model.graph.output)
+    ):
+        return is_right_with_sequences(case)
     inputs, outputs = ([as_array(value) for value in values] for values in case.data_sets[0])
     feeds = dict(zip((each.name for each in case.model.graph.input), inputs, strict=False))
     results = ir.interpret(import_with_needed_constants(case.model, feeds), feeds)

@@ -53,7 +53,9 @@ class _Tape:
     def record(self, roots: Sequence[Node]) -> None:
         for node in post_order(roots, known=self.seen):
             self.seen[node] = None
-            varies = any(arg in self.varying for arg in node.args) and node.dtype in dtypes.FLOATS
+            varies = any(arg in self.varying for arg in node.args) and (
+                node.is_tuple or node.dtype in dtypes.FLOATS
+            )
             if varies and node.op not in RULES and node.op.body is not None:
                 # The compiler expands the node too, and then merges the two copies of its body.
                 body = self.bodies[node] = node.op.body(*node.args, **node.attrs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,9 @@ from tensorkiln.ir.leaves import as_shape
 from tensorkiln.ir.operator import REGISTRY, Trait
 from tensorkiln.program.program import Role
 from tensorkiln.program.protocols import Backend
-from tensorkiln.runtime.executor import Executor, HostFunctions, bind_sizes
+from tensorkiln.runtime.executor import Executor
+from tensorkiln.runtime.plan import bind_sizes
+from tensorkiln.runtime.stages import HostFunctions
 from tensorkiln.symbolic import substitute
 
 
@@ -29,7 +31,7 @@ class KernelInfo:
 
     name: str
     kind: str
-    launches: int  # in each run
+    launches: int  # in each run, with those in a branch or a loop counted once
     operations: tuple[str, ...]  # the scalar operations that were fused into it
     origins: tuple[str, ...]  # the model's nodes that it computes
 
@@ -74,7 +76,8 @@ class Engine:
         """The native kernels, in the order of their first launch. Equal layers share one."""
         program = self._build.program
         origins: list[list[tuple[str, ...]]] = [[] for _ in program.kernels]
-        for launch in (launch for stage in program.stages for launch in stage.launches):
+        stages = (stage for each in program.with_bodies() for stage in each.stages)
+        for launch in (launch for stage in stages for launch in stage.launches):
             origins[launch.kernel].append(launch.origins)
         return [
             KernelInfo(
@@ -164,7 +167,15 @@ class Engine:
 
 
 def _host_functions() -> HostFunctions:
-    return {name: op.reference for name, op in REGISTRY.items() if op.reference and Trait.HOST in op.traits}
+    def with_tuple(reference: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*operands: Any, **attributes: Any) -> Any:
+            results = reference(*operands, **attributes)
+            return results if isinstance(results, tuple | list) else [results]
+
+        return call
+
+    hosted = (op for op in REGISTRY.values() if Trait.HOST in op.traits)
+    return {op.name: with_tuple(op.reference) for op in hosted if op.reference}
 
 
 def _unpickle(contents: bytes, threads: int | None) -> Engine:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tensorkiln import passes
 from tensorkiln.driver.cache import CodeCache
 from tensorkiln.ir import Graph
+from tensorkiln.ir.rewrite import map_bodies
 from tensorkiln.program.program import Program
 from tensorkiln.program.protocols import Backend
 from tensorkiln.program.target import Target
@@ -41,12 +42,16 @@ class Build:
 
 
 def build(graph: Graph, backend: Backend, progress: Progress) -> Build:
+    program, weights = schedule(optimize(graph, progress), backend.target)
+    return Build(backend.target, program, weights, generate_code(program, backend, progress))
+
+
+def optimize(graph: Graph, progress: Progress = lambda step, done, total: None) -> Graph:
     for done, each in enumerate(PASSES):
         progress("optimising", done, len(PASSES) + 1)
         graph = each(graph)
     progress("optimising", len(PASSES), len(PASSES) + 1)
-    program, weights = schedule(graph, backend.target)
-    return Build(backend.target, program, weights, generate_code(program, backend, progress))
+    return map_bodies(graph, optimize)
 
 
 def generate_code(program: Program, backend: Backend, progress: Progress) -> dict[str, bytes]:

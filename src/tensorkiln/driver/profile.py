@@ -69,12 +69,12 @@ def profile_runs(
     executor: Executor, program: Program, inputs: Sequence[Any], runs: int, limits: Limits
 ) -> Profile:
     log: list[Timed] = []
-    timed, planned = executor.timed(log), [launch for stage in program.stages for launch in stage.launches]
+    timed = executor.timed(log)
     for _ in range(1 + runs):
         timed.run(inputs)
-    launches = []
-    for number, launch in enumerate(planned):
-        laps, kernel = log[number :: len(planned)][1:], program.kernels[launch.kernel]
-        seconds = statistics.median(lap.seconds for lap in laps)
-        launches.append(LaunchProfile(kernel.name, launch.origins, seconds, *work_of(kernel, laps[0].call)))
+    launches, count = [], len(log) // (1 + runs)
+    for number, (launch, call, _) in enumerate(log[:count]):
+        kernel = program.kernels[launch.kernel]
+        seconds = statistics.median(lap.seconds for lap in log[number::count][1:])
+        launches.append(LaunchProfile(kernel.name, launch.origins, seconds, *work_of(kernel, call)))
     return Profile(tuple(launches), *limits)

@@ -38,7 +38,7 @@ class Graph:
         self._validate_signature()
         self._checks = tuple(_checks)  # beyond those that the nodes hold
         # Sizes that are read from data, each with the scalar that gives it, in the order they are needed.
-        self._sizes = dict(_sizes) if _sizes is not None else _sizes_from_data(self._results())
+        self._sizes = dict(_sizes) if _sizes is not None else sizes_from_data(self._results())
         declared = set(self.inputs)
         for node in self.nodes:
             if node.op is parameter and node not in declared:
@@ -74,7 +74,7 @@ class Graph:
         return format_graph(self)
 
 
-def _sizes_from_data(roots: Sequence[Node]) -> dict[Symbol, Node]:
+def sizes_from_data(roots: Sequence[Node]) -> dict[Symbol, Node]:
     found: dict[Symbol, Node] = {}
     # A frame is a symbol, and the symbols that its source mentions and that must come before it.
     frames: list[tuple[Symbol | None, list[Symbol]]] = [(None, _mentioned(roots))]

@@ -68,15 +68,18 @@ def _run(
     return [values[root] for root in roots]
 
 
-def _apply(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> Array:
+def _apply(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> Any:
     assert node.op.reference is not None
     for check in node.checks:
         check.enforce(sizes)
-    if not node.op.traits & (Trait.MOVES | Trait.READS_BITS):
+    if not node.op.traits & (Trait.MOVES | Trait.READS_BITS | Trait.HOST):
         operands = [array.astype(dtypes.computed_as(array.dtype), copy=False) for array in operands]
     attrs = {name: map_sizes(value, lambda size: evaluate(size, sizes)) for name, value in node.attrs.items()}
     with np.errstate(all="ignore"):
-        result = np.asarray(node.op.reference(*operands, **attrs)).astype(node.dtype, copy=False)
+        returned = node.op.reference(*operands, **attrs)
+        if node.is_tuple:
+            return returned
+        result = np.asarray(returned).astype(node.dtype, copy=False)
     if result.shape != tuple(evaluate(size, sizes) for size in node.shape):
         raise InternalError(f"the reference of {node} gave shape {result.shape}")
     return result

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ArgumentError, ShapeError
-from tensorkiln.ir.types import Shape, TensorType, Type
+from tensorkiln.ir.types import Shape, TensorType, TupleType, Type
 from tensorkiln.symbolic import Check
 
 if TYPE_CHECKING:
@@ -48,6 +48,10 @@ class Node:
         if not isinstance(self.type, TensorType) or self.type.rank is None:
             raise ShapeError(f"a tensor of known rank is needed here, not {self.type}")
         return self.type.rank
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.type, TupleType)
 
     def __bool__(self) -> NoReturn:
         raise ArgumentError(f"{self} has no value until the engine runs: use ops.where in place of `if`")

@@ -27,7 +27,9 @@ class Trait(enum.Flag):
     MOVES = enum.auto()  # elements are copied from the operands, never computed
     VIEW = enum.auto()  # ... from its one operand, at a place that depends on nothing but the index
     READS_BITS = enum.auto()  # so a float16 or bfloat16 operand can't be handed over as a float32
-    HOST = enum.auto()  # it has no kernel: the runtime calls its NumPy reference between two stages
+    # It has no kernel. Between two stages the runtime calls its NumPy reference, or runs its `bodies`.
+    # That reference returns just the dtypes and ranks that its type gives.
+    HOST = enum.auto()
 
 
 class Inferred(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -52,6 +53,19 @@ def map_graph(graph: Graph, new: Callable[[Node], Node]) -> Graph:
     )
 
 
+def map_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """The graph with `change` applied to the bodies of its branches and loops."""
+    if all("bodies" not in node.attrs for node in graph.nodes):
+        return graph
+    new: dict[Node, Node] = {}
+    for node in graph.nodes:
+        with located(node.origin or ""):
+            bodies = {"bodies": tuple(map(change, node.attrs["bodies"]))} if "bodies" in node.attrs else {}
+        args = tuple(new[arg] for arg in node.args)
+        new[node] = dataclasses.replace(node, args=args, attrs={**node.attrs, **bodies})
+    return map_graph(graph, new.__getitem__)
+
+
 class Rewriter:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
@@ -84,7 +98,7 @@ class Rewriter:
             self._rules_of[node.op] = [each for each in self._rules if each.applies_to(node.op)]
         for each in self._rules_of[node.op]:
             if (replacement := each.replace(node)) is not None:
-                if (replacement.dtype, replacement.ndim) != (node.dtype, node.ndim):
+                if not node.is_tuple and (replacement.dtype, replacement.ndim) != (node.dtype, node.ndim):
                     raise InternalError(f"{each.replace.__name__} turned {node} into {replacement}")
                 attribute_to(node.origin, [replacement])
                 return replacement

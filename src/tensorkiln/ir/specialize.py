@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -83,8 +83,14 @@ def specialize(graph: Graph, shapes: Mapping[str, ShapeLike], constants: Mapping
 
 def rebuild(graph: Graph, inputs: Mapping[Node, Node], sizes: Mapping[Any, Size]) -> Graph:
     """The graph inferred anew, with its inputs replaced and its sizes substituted."""
-    new = dict(inputs)
-    for node in graph.nodes:
+    return map_graph(graph, rebuild_nodes(graph.nodes, inputs, sizes).__getitem__)
+
+
+def rebuild_nodes(
+    nodes: Iterable[Node], replaced: Mapping[Node, Node], sizes: Mapping[Any, Size]
+) -> dict[Node, Node]:
+    new = dict(replaced)
+    for node in nodes:
         if node not in new:
             attrs = {
                 key: map_sizes(value, lambda size: substitute(size, sizes))
@@ -95,7 +101,7 @@ def rebuild(graph: Graph, inputs: Mapping[Node, Node], sizes: Mapping[Any, Size]
             with located(node.origin or ""):
                 new[node] = node.op.apply([new[arg] for arg in node.args], attrs)
             attribute_to(node.origin, [new[node]])
-    return map_graph(graph, new.__getitem__)
+    return new
 
 
 def _rank(node: Node) -> int | None:

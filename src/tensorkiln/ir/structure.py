@@ -66,6 +66,8 @@ def _all_match(
 
 
 def _same_attribute(a: Any, b: Any, renaming: dict[Symbol, Symbol]) -> bool:
+    if isinstance(a, tuple) and isinstance(b, tuple) and any(isinstance(each, Graph) for each in a):
+        return len(a) == len(b) and all(map(structurally_equal, a, b))
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
     return identity_of(map_sizes(a, lambda size: substitute(size, renaming))) == identity_of(b)

@@ -21,8 +21,13 @@ def format_graph(graph: Graph) -> str:
         if node.op is not parameter:
             names[node] = f"%{len(names) - len(graph.inputs)}"
             arguments = [names[arg] for arg in node.args]
-            arguments += [f"{name}={_format_attribute(value)}" for name, value in node.attrs.items()]
+            arguments += [
+                f"{name}={_format_attribute(value)}" for name, value in node.attrs.items() if name != "bodies"
+            ]
             lines.append(f"  {names[node]}: {node.type} = {node.op.name}({', '.join(arguments)})")
+            lines += [
+                f"    {line}" for body in node.attrs.get("bodies", ()) for line in str(body).split("\n")
+            ]
         lines += [
             f"  size {symbol} = {names[node]}" for symbol, source in graph._sizes.items() if source is node
         ]

@@ -36,7 +36,7 @@ def _is_literal(node: Node) -> bool:
 def fold_constants(node: Node) -> Node | None:
     if node.op.reference is None or node.op in (parameter, ops.iota):  # as an index, an iota is free
         return None
-    if not all(map(_is_literal, node.args)) or _is_literal(node) or not _is_small(node):
+    if node.is_tuple or not all(map(_is_literal, node.args)) or _is_literal(node) or not _is_small(node):
         return None
     if any(True for each in post_order([node]) for _ in symbols_in(tuple(each.attrs.values()))):
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,8 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Buffer:
-    """A dense row-major tensor. Inputs and outputs have the user's name; a status has its node's place."""
+    """A dense row-major tensor. Inputs and outputs have the user's name. A status, or a host step's
+    result, has its node's place."""
 
     role: Role
     dtype: DType
@@ -40,13 +42,16 @@ class Launch:
 
 @dataclass(frozen=True)
 class HostStep:
-    """A call of an operator's NumPy function, which the runtime is given under the operator's name."""
+    """An operator that has no kernel. "if" and "loop" run their bodies. For any other, the runtime is given
+    a NumPy function under the operator's name."""
 
     operator: str
     attributes: tuple[tuple[str, Any], ...]
     operands: tuple[int, ...]  # buffers, none of them a weight
-    result: int  # a temporary that no kernel writes
+    results: tuple[tuple[int, int], ...]  # a result's number, and its temporary, which no kernel writes
     place: str  # the user's node, for errors
+    measures: tuple[tuple[Symbol, int, int], ...] = ()  # sizes for later stages: a result's number and axis
+    bodies: tuple[Program, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,15 +63,30 @@ class Stage:
     reads: tuple[tuple[Symbol, int], ...] = ()  # sizes for later stages, each with the buffer that holds it
     host_step: HostStep | None = None  # follows the launches
 
+    @property
+    def new_sizes(self) -> list[Symbol]:
+        measures = self.host_step.measures if self.host_step else ()
+        return [symbol for symbol, _ in self.reads] + [symbol for symbol, _, _ in measures]
+
 
 @dataclass(frozen=True)
 class Program:
-    """Inputs, outputs and weights are the buffers of those roles, in order."""
+    """Inputs, outputs and weights are the buffers of those roles, in order.
+
+    The body of a branch or loop is a program too. It uses the outermost program's kernels and weights.
+    """
 
     buffers: tuple[Buffer, ...]
     kernels: tuple[Kernel, ...]
     stages: tuple[Stage, ...]
     updated: tuple[int, ...] = ()  # the inputs that a run overwrites
+    weights: tuple[int, ...] = ()  # for each weight buffer, its number among all the engine's weights
 
     def having(self, role: Role) -> list[int]:
         return [number for number, buffer in enumerate(self.buffers) if buffer.role is role]
+
+    def with_bodies(self) -> Iterator[Program]:
+        yield self
+        for step in (stage.host_step for stage in self.stages if stage.host_step):
+            for body in step.bodies:
+                yield from body.with_bodies()

@@ -55,6 +55,9 @@ class Device(Protocol):
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Tensor: ...
 
+    def row(self, tensor: Tensor, number: int) -> Tensor:
+        """A view of `tensor[number]`."""
+
     def arena(self, nbytes: int) -> Tensor:
         """Zeroed bytes, aligned to `ALIGNMENT`."""
 

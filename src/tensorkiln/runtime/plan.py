@@ -6,25 +6,38 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import OutOfMemoryError
 from tensorkiln.program.program import Buffer, Program, Role
 from tensorkiln.program.protocols import ABSOLUTE, Call, Device, Place, Tensor, aligned
 from tensorkiln.runtime.arena import plan_arena
-from tensorkiln.symbolic import Symbol, evaluate
+from tensorkiln.symbolic import Expr, Symbol, bind_shapes, evaluate
 
-ARENA, STATUS = 0, 1  # the first two tensors of every stage; the inputs and the other buffers follow
+ARENA, STATUS, FIRST_INPUT = 0, 1, 2  # among the tensors of every stage; the other buffers follow
 _MOST_BYTES = 1 << 46  # of one buffer. Past any machine's memory, and far from overflowing an address.
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+def bind_sizes(program: Program, shapes: Shapes) -> dict[Symbol, int]:
+    inputs = [program.buffers[number] for number in program.having(Role.INPUT)]
+    names = [buffer.name for buffer in inputs]
+    return bind_shapes(
+        {buffer.name: buffer.shape for buffer in inputs}, dict(zip(names, shapes, strict=True))
+    )
 
 
 @dataclass(frozen=True)
 class Plan:
     sizes: Mapping[Symbol, int]
-    fresh: tuple[tuple[int, tuple[int, ...], DType], ...]  # the slot, shape and dtype of each tensor to make
+    # The slot, shape and dtype of each tensor to make, or to check if the caller or a host step gave it.
+    tensors: tuple[tuple[int, tuple[int, ...], DType], ...]
     arena_bytes: int
     calls: Sequence[Call]
     launch: Callable[[Sequence[Tensor]], None]
+    attributes: Mapping[str, Any]  # of the host step
 
 
 class Planner:
@@ -37,11 +50,11 @@ class Planner:
         stages_using.update(buffer for stage in program.stages for _, buffer in stage.reads)
         host_steps = [stage.host_step for stage in program.stages if stage.host_step]
         stages_using.update(buffer for step in host_steps for buffer in step.operands)
-        hosted = [step.result for step in host_steps]
+        hosted = [buffer for step in host_steps for _, buffer in step.results]
         carried = [n for n in program.having(Role.TEMPORARY) if stages_using[n] > 1 and n not in hosted]
         allocated = [*program.having(Role.OUTPUT), *carried]
         own = [*program.having(Role.INPUT), *allocated, *hosted]
-        self.slots = {buffer: slot for slot, buffer in enumerate(own, start=STATUS + 1)}
+        self.slots = {buffer: slot for slot, buffer in enumerate(own, start=FIRST_INPUT)}
         self._places = {buffer: Place(slot) for buffer, slot in self.slots.items()}
         self._places |= {buffer: Place(STATUS, 8 * n) for n, buffer in enumerate(program.having(Role.STATUS))}
         for buffer, address in zip(program.having(Role.WEIGHT), weights, strict=True):
@@ -50,6 +63,8 @@ class Planner:
         for buffer in allocated:
             first = next((n for n, lifetimes in enumerate(self._lifetimes) if buffer in lifetimes), -1)
             self._born[first].append(buffer)
+        for born, stage in zip(self._born[1:], program.stages, strict=False):
+            born += [buffer for _, buffer in stage.host_step.results] if stage.host_step else []
 
     def _lifetimes_in(self, stage: int) -> dict[int, tuple[int, int]]:
         lifetimes: dict[int, tuple[int, int]] = {}
@@ -76,11 +91,15 @@ class Planner:
             )
             for launch in stage.launches
         ]
-        fresh = tuple(
+        tensors = tuple(
             (self.slots[buffer], concrete_shape(buffers[buffer], sizes), buffers[buffer].dtype)
             for buffer in self._born[number]
         )
-        return Plan(sizes, fresh, arena_bytes, calls, self._device.bind(calls))
+        attributes = {
+            name: evaluate(value, sizes) if isinstance(value, Expr) else value
+            for name, value in (stage.host_step.attributes if stage.host_step else ())
+        }
+        return Plan(sizes, tensors, arena_bytes, calls, self._device.bind(calls), attributes)
 
 
 def concrete_shape(buffer: Buffer, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorkiln.program.kernel import Kernel, extent
+from tensorkiln.program.program import Launch
 from tensorkiln.program.protocols import Call, Device, Tensor
 from tensorkiln.symbolic import Symbol, evaluate
 
@@ -16,15 +17,16 @@ _FREE = frozenset({"load", "store", "constant", "index", "holds", "bitcast"})
 
 
 class Timed(NamedTuple):
+    launch: Launch
     call: Call
     seconds: float
 
 
 def timed_launches(
-    device: Device, calls: Sequence[Call], log: list[Timed]
+    device: Device, launches: Sequence[Launch], calls: Sequence[Call], log: list[Timed]
 ) -> Callable[[Sequence[Tensor]], None]:
     """Like `device.bind`, but each call is made alone and logged, less the time that making none takes."""
-    launches, idle = [device.bind([call]) for call in calls], device.bind([])
+    bound, idle = [device.bind([call]) for call in calls], device.bind([])
 
     def seconds(launch: Callable[[Sequence[Tensor]], None], tensors: Sequence[Tensor]) -> float:
         start = time.perf_counter()
@@ -34,8 +36,8 @@ def timed_launches(
 
     def run(tensors: Sequence[Tensor]) -> None:
         overhead = min(seconds(idle, tensors) for _ in range(3))
-        for call, launch in zip(calls, launches, strict=True):
-            log.append(Timed(call, max(seconds(launch, tensors) - overhead, 1e-8)))
+        for launch, call, make in zip(launches, calls, bound, strict=True):
+            log.append(Timed(launch, call, max(seconds(make, tensors) - overhead, 1e-8)))
 
     return run
 

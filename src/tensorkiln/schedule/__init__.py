@@ -9,14 +9,17 @@ assembly   numbers the buffers and lines the launches up in stages
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorkiln.ir import Graph
 from tensorkiln.program.program import Program
 from tensorkiln.program.target import Target
-from tensorkiln.schedule.assembly import assemble
-from tensorkiln.schedule.fusion import Fusion
-from tensorkiln.schedule.legalize import legalize
+from tensorkiln.schedule.assembly import Assembly
 
 
 def schedule(graph: Graph, target: Target) -> tuple[Program, Graph]:
     """The program, and a graph with no inputs whose outputs are the program's weights."""
-    return assemble(Fusion(legalize(graph, target)), target)
+    assembly = Assembly(target)
+    program = replace(assembly.program_of(graph), kernels=tuple(assembly.kernels))
+    recipes = {str(number): node for node, number in assembly.weights.items()}
+    return program, Graph([], recipes, _sizes={})

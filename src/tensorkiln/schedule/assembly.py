@@ -9,11 +9,13 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import Rewriter
 from tensorkiln.ir.types import Shape
 from tensorkiln.program.kernel import Kernel
 from tensorkiln.program.program import Buffer, HostStep, Launch, Program, Role, Stage
 from tensorkiln.program.target import Target
 from tensorkiln.schedule.fusion import Fusion, StageEnd
+from tensorkiln.schedule.legalize import legalize
 from tensorkiln.schedule.loops import make_canonical, tidy_loops
 from tensorkiln.schedule.lowering import Draft, lower
 from tensorkiln.symbolic import Size, product
@@ -69,6 +71,11 @@ class _Memory:
             self.numbers[node] = self._new(Role.TEMPORARY, node)
         return self.numbers[node]
 
+    def result(self, node: Node, place: str) -> int:
+        number = self.destination(node)
+        self.buffers[number] = replace(self.buffers[number], name=place)
+        return number
+
     def spare(self, dtype: DType, shape: Shape) -> int:
         return self._add(Buffer(Role.TEMPORARY, dtype, shape))
 
@@ -78,37 +85,58 @@ class _Memory:
         return self._add(Buffer(Role.STATUS, dtypes.int64, (), place, limit))
 
 
-def assemble(fusion: Fusion, target: Target) -> tuple[Program, Graph]:
-    memory = _Memory(fusion)
-    drafts: list[list[Draft]] = [[] for _ in fusion.groups]
-    for group in reversed(fusion.groups):
-        if group.stored:
-            memory.current = group.number
-            drafts[group.number] = list(lower(group, memory, target))
-    kernels: dict[Kernel, int] = {}
+class Assembly:
+    """A program and the bodies of its branches and loops share equal kernels and equal weights."""
 
-    def launch(draft: Draft) -> Launch:
+    def __init__(self, target: Target) -> None:
+        self.kernels: dict[Kernel, int] = {}
+        self.weights: dict[Node, int] = {}
+        self._target, self._merger = target, Rewriter([])
+
+    def program_of(self, graph: Graph) -> Program:
+        fusion = Fusion(legalize(graph, self._target))
+        memory = _Memory(fusion)
+        drafts: list[list[Draft]] = [[] for _ in fusion.groups]
+        for group in reversed(fusion.groups):
+            if group.stored:
+                memory.current = group.number
+                drafts[group.number] = list(lower(group, memory, self._target))
+        stages: list[Stage] = []
+        start, unread, waiting = 0, set(fusion.graph._sizes), list(fusion.graph._checks)
+        for end in [*fusion.stage_ends, None]:
+            stop = len(drafts) if end is None else end.groups
+            checks = tuple(check for check in waiting if check.condition.symbols.isdisjoint(unread))
+            waiting = [check for check in waiting if not check.condition.symbols.isdisjoint(unread)]
+            stage = Stage(checks, tuple(self._launch(draft) for each in drafts[start:stop] for draft in each))
+            stages.append(stage if end is None else self._with_ending(stage, end, memory))
+            start, unread = stop, unread.difference(stages[-1].new_sizes)
+        updated = tuple(memory.numbers[node] for node in fusion.updates)
+        weights = tuple(
+            self.weights.setdefault(self._merger.visit(node), len(self.weights)) for node in memory.weights
+        )
+        return Program(tuple(memory.buffers), (), tuple(stages), updated, weights)
+
+    def _launch(self, draft: Draft) -> Launch:
         kernel, buffers, sizes = make_canonical(tidy_loops(draft.kernel))
-        return Launch(kernels.setdefault(kernel, len(kernels)), buffers, sizes, draft.origins)
+        return Launch(self.kernels.setdefault(kernel, len(self.kernels)), buffers, sizes, draft.origins)
 
-    stages: list[Stage] = []
-    start, unread, waiting = 0, set(fusion.graph._sizes), list(fusion.graph._checks)
-    for end in [*fusion.stage_ends, None]:
-        stop = len(drafts) if end is None else end.groups
-        checks = tuple(check for check in waiting if check.condition.symbols.isdisjoint(unread))
-        waiting = [check for check in waiting if not check.condition.symbols.isdisjoint(unread)]
-        stage = Stage(checks, tuple(launch(draft) for each in drafts[start:stop] for draft in each))
-        stages.append(stage if end is None else _with_ending(stage, end, memory))
-        start, unread = stop, unread.difference(symbol for symbol, _ in stages[-1].reads)
-    updated = tuple(memory.numbers[node] for node in fusion.updates)
-    program = Program(tuple(memory.buffers), tuple(kernels), tuple(stages), updated)
-    return program, Graph([], {str(number): node for number, node in enumerate(memory.weights)}, _sizes={})
-
-
-def _with_ending(stage: Stage, end: StageEnd, memory: _Memory) -> Stage:
-    operands = tuple(map(memory.destination, end.operands))
-    if not isinstance(node := end.result, Node):
-        return replace(stage, reads=((node, operands[0]),))
-    place = f"a {node.op.name} of {node.args[0].type}" + (f"\nin {node.origin}" if node.origin else "")
-    step = HostStep(node.op.name, tuple(node.attrs.items()), operands, memory.destination(node), place)
-    return replace(stage, host_step=step)
+    def _with_ending(self, stage: Stage, end: StageEnd, memory: _Memory) -> Stage:
+        operands = tuple(map(memory.destination, end.operands))
+        if not isinstance(node := end.result, Node):
+            return replace(stage, reads=((node, operands[0]),))
+        place = node.origin or f"a {node.op.name}"
+        if not node.is_tuple:
+            place = f"a {node.op.name} of {node.args[0].type}" + (
+                f"\nin {node.origin}" if node.origin else ""
+            )
+        results = [(each.attrs["index"], each) for each in end.fields] if node.is_tuple else [(0, node)]
+        step = HostStep(
+            node.op.name,
+            tuple(item for item in node.attrs.items() if item[0] != "bodies"),
+            operands,
+            tuple((index, memory.result(each, place)) for index, each in results),
+            place,
+            tuple((symbol, size.attrs["index"], size.attrs["axis"]) for symbol, size in end.measures),
+            tuple(map(self.program_of, node.attrs.get("bodies", ()))),
+        )
+        return replace(stage, host_step=step)

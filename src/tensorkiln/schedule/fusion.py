@@ -3,7 +3,7 @@
 One walk over the graph puts each node in one of four states:
 
     static    it depends only on constants, and is worked out once, when the engine is made
-    hosted    the runtime works it out with NumPy, after the stage that stores its operands
+    hosted    the runtime works it out, after the stage that stores its operands
     member    it belongs to a group, whose kernel computes each of its elements once
     floating  it has no kernel: each reader computes the elements that it needs
 
@@ -23,6 +23,7 @@ from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ops._products import attention, attention_scores
+from tensorkiln.ops._results import field, field_size
 from tensorkiln.ops._views import sliding_windows
 from tensorkiln.program.kernel import Kind
 from tensorkiln.schedule.groups import ANCHORS, Group, is_piecewise
@@ -56,6 +57,8 @@ class StageEnd(NamedTuple):
     groups: int  # how many come before
     result: Symbol | Node
     operands: tuple[Node, ...]  # in memory
+    fields: list[Node]  # the nodes that take a tuple apart,
+    measures: list[tuple[Symbol, Node]]  # and the sizes that are read off it
 
 
 class Fusion:
@@ -68,13 +71,17 @@ class Fusion:
         self._inlined: dict[Node, _Inlined] = {}
         self._reread = _read_repeatedly(graph)
         self._first_open = 0
+        self._ends: dict[Node | Symbol, StageEnd] = {}
 
         waiting = list(reversed(graph._sizes.items()))
         for node in graph.nodes:
             self._place(node)
             while waiting and waiting[-1][1] in self._inlined:
                 symbol, source = waiting.pop()
-                self._end_stage(symbol, [self._store_apart(source, set())])
+                if source.op is field_size:
+                    self._ends[source.args[0]].measures.append((symbol, source))
+                else:
+                    self._end_stage(symbol, [self._store_apart(source, set())])
         taken: set[Node] = set()
         self.outputs = {name: self._store_apart(node, taken) for name, node in graph.outputs.items()}
         # Inputs are overwritten last, when nothing reads them any more.
@@ -86,8 +93,12 @@ class Fusion:
             self._inlined[node] = _Inlined()
             return
         if Trait.HOST in node.op.traits:
-            operands = [arg if self._is_given(arg) else self._store_apart(arg, set()) for arg in node.args]
-            self._end_stage(node, operands)
+            if node.op is field:
+                self._ends[node.args[0]].fields.append(node)
+            elif node.op is not field_size:
+                self._end_stage(
+                    node, [x if self._is_given(x) else self._store_apart(x, set()) for x in node.args]
+                )
             self._inlined[node] = _Inlined()
             return
         if ANCHORS.get(node.op) is Kind.CONTRACTION:
@@ -116,7 +127,8 @@ class Fusion:
 
     def _end_stage(self, result: Symbol | Node, operands: list[Node]) -> None:
         self._first_open = len(self.groups)
-        self.stage_ends.append(StageEnd(len(self.groups), result, tuple(operands)))
+        self._ends[result] = StageEnd(len(self.groups), result, tuple(operands), [], [])
+        self.stage_ends.append(self._ends[result])
 
     def _is_given(self, node: Node) -> bool:
         """Whether the runtime supplies `node` as a tensor of its own, which no kernel writes."""
@@ -125,7 +137,7 @@ class Fusion:
     def _is_static(self, node: Node) -> bool:
         if not self.static.issuperset(node.args) or any(True for _ in symbols_in(tuple(node.attrs.values()))):
             return False
-        if node.op in (ops.iota, attention_scores):
+        if node.op in (ops.iota, attention_scores) or node.is_tuple:
             return False
         # Padding or transforming a weight is fine, but a broadcast is cheaper to repeat than to keep.
         budget = 4 * sum(product(arg.shape) for arg in node.args) + _SMALL_CONSTANT

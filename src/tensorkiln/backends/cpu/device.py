@@ -48,6 +48,9 @@ class CpuDevice:
         self._weights = lay_out(weights, total_bytes, self._threads)
         return list(map(address_of, self._weights))
 
+    def row(self, tensor: Any, number: int) -> Any:
+        return tensor[number, ...]
+
     def arena(self, nbytes: int) -> Array:
         return pages(nbytes)
 

@@ -99,6 +99,10 @@ class CudaDevice:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         return DeviceArray(self._gpu, shape, dtype, self._stream)
 
+    def row(self, tensor: Any, number: int) -> DeviceArray:
+        address = tensor._address + number * (tensor.nbytes // tensor.shape[0])
+        return DeviceArray(self._gpu, tensor.shape[1:], tensor.dtype, self._stream, (address, tensor))
+
     def arena(self, nbytes: int) -> DeviceArray:
         arena, gpu = self.empty((nbytes,), uint8), self._gpu
         with gpu.lock:

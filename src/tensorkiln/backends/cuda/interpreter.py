@@ -109,6 +109,9 @@ class InterpreterDevice:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return np.empty(shape, dtype)
 
+    def row(self, tensor: Any, number: int) -> Any:
+        return tensor[number, ...]
+
     def arena(self, nbytes: int) -> Array:
         return np.zeros(nbytes, np.uint8)
 

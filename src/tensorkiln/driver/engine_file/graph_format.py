@@ -62,6 +62,8 @@ def _encode_attribute(value: Any, arrays: ArrayWriter) -> Any:
             return {"dtype": value.name}
         case np.ndarray():
             return {"array": arrays.write(value)}
+        case Graph():
+            return {"graph": encode_graph(value, arrays)}
         case Expr():
             return {"size": _encode_size(value)}
         case TensorType(dtype=np.dtype() as dtype, shape=tuple() as shape, device=device):
@@ -128,6 +130,8 @@ class _GraphReader:
                 return dtypes.as_dtype(name)
             case {"array": array}:
                 return self._arrays.read(array)
+            case {"graph": graph}:
+                return decode_graph(graph, self._arrays)
             case {"size": size}:
                 return self._size(size)
             case {"tensor": {"dtype": name, "shape": shape, "device": device}}:

@@ -6,6 +6,7 @@
 
 from tensorkiln.frontends.onnx import converters
 from tensorkiln.frontends.onnx.importer import import_model
+from tensorkiln.frontends.onnx.support import is_supported
 from tensorkiln.frontends.shape_tensors.folding import ConstantNeededError
 
-__all__ = ["ConstantNeededError", "converters", "import_model"]
+__all__ = ["ConstantNeededError", "converters", "import_model", "is_supported"]

@@ -24,7 +24,7 @@ def instantiate(function: FunctionProto, attributes: Iterable[AttributeProto]) -
 
 
 def _with_attributes(node: NodeProto, given: dict[str, AttributeProto]) -> NodeProto:
-    if not any(attribute.ref_attr_name for attribute in node.attribute):
+    if not any(each.ref_attr_name or each.type == AttributeProto.GRAPH for each in node.attribute):
         return node
     bound = NodeProto()
     bound.CopyFrom(node)
@@ -35,4 +35,7 @@ def _with_attributes(node: NodeProto, given: dict[str, AttributeProto]) -> NodeP
         ) is not None:
             bound.attribute.append(source)
             bound.attribute[-1].name = attribute.name
+        if attribute.type == AttributeProto.GRAPH and not attribute.ref_attr_name:
+            del bound.attribute[-1].g.node[:]
+            bound.attribute[-1].g.node.extend(_with_attributes(inner, given) for inner in attribute.g.node)
     return bound

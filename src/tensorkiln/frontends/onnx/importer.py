@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
@@ -14,10 +14,12 @@ from tensorkiln import ops
 from tensorkiln.base.errors import ModelError, UnsupportedError, located
 from tensorkiln.frontends.onnx.functions import LocalFunctions, instantiate
 from tensorkiln.frontends.onnx.inputs import declare_inputs
+from tensorkiln.frontends.onnx.items import Item, Tensors, named_tensors, tensors_in
 from tensorkiln.frontends.onnx.loading import load
 from tensorkiln.frontends.onnx.ordering import describe, in_order
-from tensorkiln.frontends.onnx.registry import Converter, find_converter
-from tensorkiln.frontends.onnx.schemas import find_schema, opsets_of
+from tensorkiln.frontends.onnx.registry import Converter, find_converter, find_nonstandard_converter
+from tensorkiln.frontends.onnx.schemas import domain_of, find_schema, opsets_of
+from tensorkiln.frontends.onnx.subgraphs import Diverged, Subgraph, free_names, rejoin
 from tensorkiln.frontends.onnx.support import node_gaps, require_support
 from tensorkiln.frontends.onnx.tensors import TensorReader, dtype_of
 from tensorkiln.frontends.shape_tensors.folding import Folder
@@ -25,9 +27,18 @@ from tensorkiln.ir import Graph, Value
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.node import attribute_to
 
-Scope = dict[str, Value | None]  # None is an optional input that a function's caller left out
-Inputs = Sequence[Value | None]
+Scope = dict[str, Item | None]  # None is an optional input that a function's caller left out
+Inputs = Sequence[Item | None]
 Opsets = Mapping[str, int]
+
+_MOST_FORKS = 64  # each may double the work
+
+
+class _Setting(NamedTuple):
+    """What all nodes of one graph or function share."""
+
+    opsets: Opsets
+    owner: str | None  # for messages. ONNX's own bodies have none: their nodes mean nothing to users.
 
 
 def import_model(
@@ -46,13 +57,16 @@ def import_model(
     with located(source.name):
         inputs = declare_inputs(graph, shapes or {}, constants or {})
         weights = {each.name: ops.constant(tensors.read(each)) for each in graph.initializer}
-    attribute_to(None, [*inputs.values(), *weights.values()])
-    names = [output.name for output in graph.output]
-    outputs = _Importer(tensors, functions).convert_nodes(
-        graph.node, {**weights, **inputs}, names, opsets_of(source.model.opset_import), source.name
+    attribute_to(None, tensors_in([*inputs.values(), *weights.values()]))
+    names, setting = (
+        [output.name for output in graph.output],
+        _Setting(opsets_of(source.model.opset_import), source.name),
     )
-    parameters = [value for value in inputs.values() if value.op is parameter]
-    return Graph(parameters, dict(zip(names, outputs, strict=True)))
+    items = _Importer(tensors, functions).convert_nodes(graph.node, {**weights, **inputs}, names, setting)
+    outputs = dict(
+        pair for name, item in zip(names, items, strict=True) for pair in named_tensors(name, item)
+    )
+    return Graph([value for value in tensors_in(inputs.values()) if value.op is parameter], outputs)
 
 
 class _Importer:
@@ -60,47 +74,77 @@ class _Importer:
         self._tensors = tensors
         self._functions = functions
         self._folder = Folder()
+        self._forks = 0
 
     def convert_nodes(
+        self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str], setting: _Setting
+    ) -> list[Item]:
+        """What `outputs` stand for."""
+        with located(setting.owner or ""):
+            ordered = in_order(list(nodes), scope)
+        return self._convert_in_order(ordered, scope, outputs, setting)
+
+    def _convert_in_order(
+        self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str], setting: _Setting
+    ) -> list[Item]:
+        for number, node in enumerate(nodes):
+            place = f"{describe(node)} of {setting.owner}" if setting.owner else ""
+            try:
+                with located(place):
+                    scope |= self._name_results(node, self._convert(node, scope, setting), place)
+            except Diverged as fork:
+                return self._fork(fork, nodes[number:], scope, outputs, setting)
+        for name in outputs:
+            if scope.get(name) is None:
+                raise ModelError(f"nothing defines the output {name!r} of {setting.owner}")
+        return [item for name in outputs if (item := scope[name]) is not None]
+
+    def _fork(
         self,
+        fork: Diverged,
         nodes: Sequence[NodeProto],
         scope: Scope,
         outputs: Sequence[str],
-        opsets: Opsets,
-        owner: str | None,
-    ) -> list[Value]:
-        """The values of `outputs`. ONNX's own bodies have no `owner`: their nodes mean nothing to users."""
-        with located(owner or ""):
-            ordered = in_order(list(nodes), scope)
-        for node in ordered:
-            place = f"{describe(node)} of {owner}" if owner else ""
-            with located(place):
-                results = self._convert(node, [scope.get(name) for name in node.input], opsets)
-                values = self._name_results(node, results)
-            if place:
-                attribute_to(place, values.values())
-            scope.update(values)
-        for name in outputs:
-            if scope.get(name) is None:
-                raise ModelError(f"nothing defines the output {name!r} of {owner}")
-        return [value for name in outputs if (value := scope[name]) is not None]
+        setting: _Setting,
+    ) -> list[Item]:
+        self._forks += 1
+        if self._forks > _MOST_FORKS:
+            raise UnsupportedError(
+                f"more than {_MOST_FORKS} branches change a rank: fix the sizes with shapes={{...}}"
+            )
 
-    def _name_results(self, node: NodeProto, results: Iterable[Value]) -> dict[str, Value]:
-        values = {name: value for name, value in zip(node.output, results, strict=False) if name}
+        def rest(results: Sequence[Item]) -> list[Item]:
+            return self._convert_in_order(
+                nodes[1:], scope | self._name_results(nodes[0], results, ""), outputs, setting
+            )
+
+        return rejoin(fork, rest, tensors_in(scope.values()))
+
+    def _name_results(self, node: NodeProto, results: Iterable[Item], place: str) -> dict[str, Item]:
+        items = {name: item for name, item in zip(node.output, results, strict=False) if name}
         for name in node.output:
-            if name and name not in values:
+            if name and name not in items:
                 raise UnsupportedError(f"the output {name!r} is not supported")
-        return {name: self._folder.fold(value) for name, value in values.items()}
+        items = {
+            name: self._folder.fold(item) if isinstance(item, Value) else item for name, item in items.items()
+        }
+        if place:
+            attribute_to(place, tensors_in(items.values()))
+        return items
 
-    def _convert(self, node: NodeProto, inputs: Inputs, opsets: Opsets) -> Iterable[Value]:
+    def _convert(self, node: NodeProto, scope: Scope, setting: _Setting) -> Iterable[Item]:
+        inputs, opsets = [scope.get(name) for name in node.input], setting.opsets
         if (function := self._functions.called_by(node)) is not None:
             return self._call(function, node, inputs, node.attribute, opsets, f"function {function.name!r}")
-        schema = find_schema(node.op_type, opsets[""])
-        assert schema is not None
+        domain = domain_of(node.domain)
+        if (schema := None if domain else find_schema(node.op_type, opsets[""])) is None:
+            converter = find_nonstandard_converter(domain, node.op_type, opsets)
+            assert converter is not None
+            return self._translate(converter, node, scope, setting)
         schema.check_call(node, inputs, node.attribute)
         if (converter := find_converter(node.op_type, opsets[""])) is not None:
-            return self._translate(converter, node, inputs)
-        body = schema.body(node, inputs)
+            return self._translate(converter, node, scope, setting)
+        body = schema.body(node, [None if each is None else _as_tensor(each, "an input") for each in inputs])
         for inner in body.node:
             for gap in node_gaps(inner, {**opsets, **opsets_of(body.opset_import)}):
                 raise UnsupportedError(f"its definition needs {gap}, which is not supported")
@@ -114,7 +158,7 @@ class _Importer:
         attributes: Iterable[AttributeProto],
         opsets: Opsets,
         owner: str | None,
-    ) -> list[Value]:
+    ) -> list[Item]:
         if len(inputs) > len(function.input) or len(node.output) > len(function.output):
             raise ModelError(
                 f"{function.name!r} has {len(function.input)} inputs and {len(function.output)} outputs, "
@@ -125,22 +169,66 @@ class _Importer:
         pairs = list(zip(function.output, node.output, strict=False))
         wanted = [inner for inner, outer in pairs if outer]
         outputs = [inner if outer else wanted[0] for inner, outer in pairs] if wanted else []
-        opsets = {**opsets, **opsets_of(function.opset_import)}
-        return self.convert_nodes(instantiate(function, attributes), scope, outputs, opsets, owner)
+        setting = _Setting({**opsets, **opsets_of(function.opset_import)}, owner)
+        return self.convert_nodes(instantiate(function, attributes), scope, outputs, setting)
 
-    def _translate(self, converter: Converter, node: NodeProto, inputs: Inputs) -> Iterable[Value]:
-        if len(inputs) > len(converter.inputs) and not converter.is_variadic:
+    def _translate(
+        self, converter: Converter, node: NodeProto, scope: Scope, setting: _Setting
+    ) -> Iterable[Item]:
+        inputs, annotations = [scope.get(name) for name in node.input], converter.annotations
+        if len(inputs) > len(converter.inputs) and not converter.variadic:
             raise UnsupportedError(f"at most {len(converter.inputs)} inputs are supported, not {len(inputs)}")
-        annotations = converter.annotations
-        named = {each.name: self._attribute(each, annotations[each.name]) for each in node.attribute}
-        extras = {"output_count": len(node.output), "read_size": self._folder.read_size}
+        named = {
+            each.name: self._subgraph(each.g, scope, setting)
+            if each.type == AttributeProto.GRAPH
+            else self._attribute(each, annotations[each.name])
+            for each in node.attribute
+        }
+        extras = {
+            "output_count": len(node.output),
+            "read_size": self._folder.read_size,
+            "folder": self._folder,
+        }
         named |= {name: extra for name, extra in extras.items() if name in annotations}
-        for name, value in zip(converter.inputs, inputs, strict=False):
-            if value is not None:
-                named[name] = self._folder.read(value, annotations[name], name)
-        results = converter.translate(*inputs[len(converter.inputs) :], **named)
+        roles = itertools.chain(converter.inputs, itertools.repeat(converter.variadic or ""))
+        given = [
+            (role, item if item is None else self._input(item, annotations[role], role))
+            for role, item in zip(roles, inputs, strict=False)
+        ]
+        named |= {role: value for role, value in given[: len(converter.inputs)] if value is not None}
+        for name in converter.required:
+            if name not in named:
+                raise ModelError(f"{name!r} is missing")
+        leading = (
+            [named.pop(name, None) for name in converter.inputs] if len(given) > len(converter.inputs) else []
+        )
+        results = converter.translate(
+            *leading, *(value for _, value in given[len(converter.inputs) :]), **named
+        )
         wanted = max((place + 1 for place, name in enumerate(node.output) if name), default=0)
-        return [results] if isinstance(results, Value) else itertools.islice(results, wanted)
+        return [results] if isinstance(results, Item) else itertools.islice(results, wanted)
+
+    def _input(self, item: Item, annotation: str, role: str) -> Any:
+        if annotation == "Tensors" and not isinstance(item, Tensors):
+            raise ModelError(f"{role!r} must be a sequence")
+        return (
+            item
+            if annotation in ("Item", "Tensors")
+            else self._folder.read(_as_tensor(item, repr(role)), annotation, role)
+        )
+
+    def _subgraph(self, graph: onnx.GraphProto, scope: Scope, setting: _Setting) -> Subgraph:
+        around = {name: scope[name] for name in free_names(graph)}
+        weights = {each.name: ops.constant(self._tensors.read(each)) for each in graph.initializer}
+        names = [each.name for each in graph.input if each.name not in weights]
+
+        def convert(inputs: Sequence[Item]) -> list[Item]:
+            if len(inputs) != len(names):
+                raise ModelError(f"the graph {graph.name!r} must have {len(inputs)} inputs, not {len(names)}")
+            inner: Scope = {**around, **weights, **dict(zip(names, inputs, strict=True))}
+            return self.convert_nodes(graph.node, inner, [each.name for each in graph.output], setting)
+
+        return Subgraph(convert, tensors_in(around.values()))
 
     def _attribute(self, attribute: AttributeProto, annotation: str) -> Any:
         if attribute.ref_attr_name:
@@ -153,3 +241,9 @@ class _Importer:
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         return tuple(value) if isinstance(value, list) else value
+
+
+def _as_tensor(item: Item, role: str) -> Value:
+    if not isinstance(item, Value):
+        raise ModelError(f"{role} must be a tensor, not a sequence or an empty optional")
+    return item

@@ -9,8 +9,9 @@ from typing import Any
 import onnx
 
 from tensorkiln.base.errors import ModelError, ShapeError
+from tensorkiln.frontends.onnx.items import Absent, Item, Listed
 from tensorkiln.frontends.onnx.tensors import dtype_of
-from tensorkiln.ir import TensorType, Value
+from tensorkiln.ir import TensorType
 from tensorkiln.ir.specialize import narrow_inputs
 from tensorkiln.symbolic import Size, Symbol
 
@@ -20,30 +21,55 @@ _NO_NAME = re.compile(r"|[?#*].*|None|-?\d+")
 
 def declare_inputs(
     graph: onnx.GraphProto, shapes: Mapping[str, Any], constants: Mapping[str, Any]
-) -> dict[str, Value]:
-    """An input that has an initializer is a weight, unless one of the options names it."""
+) -> dict[str, Item]:
+    """An input that has an initializer is a weight, unless one of the options names it.
+
+    In `shapes`, a sequence has a list of shapes, and an optional that is absent has None.
+    """
     weights = {tensor.name for tensor in graph.initializer} - {*shapes, *constants}
     inputs = [each for each in graph.input if each.name not in weights]
     taken = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
-    types: dict[str, TensorType] = {}
+    shapes, types = dict(shapes), dict[str, TensorType]()
+    members: dict[str, list[str] | str | None] = {}
     for each in inputs:
-        if each.name in types:
-            raise ModelError(f"two inputs are named {each.name!r}")
-        types[each.name] = _declared_type(each, taken)
+        name, declared = each.name, each.type
+        if name in members:
+            raise ModelError(f"two inputs are named {name!r}")
+        if declared.HasField("optional_type"):
+            declared = declared.optional_type.elem_type
+            if name in shapes and shapes[name] is None:
+                members[name] = shapes.pop(name)
+                continue
+        if not declared.HasField("sequence_type"):
+            members[name], types[name] = name, _declared_type(name, declared, taken)
+            continue
+        if not isinstance(listed := shapes.pop(name, None), list | tuple):
+            raise ShapeError(f"input {name!r} is a sequence: list its shapes with shapes={{{name!r}: [...]}}")
+        members[name] = names = [f"{name}[{number}]" for number in range(len(listed))]
+        shapes |= zip(names, listed, strict=True)
+        dtype = dtype_of(declared.sequence_type.elem_type.tensor_type.elem_type)
+        types |= dict.fromkeys(names, TensorType(dtype))
     values, _ = narrow_inputs(types, shapes, constants)
     for name, value in values.items():
         if isinstance(value.type, TensorType) and value.type.rank is None:
             raise ShapeError(f"input {name!r} has no declared rank: give it with shapes={{{name!r}: (...)}}")
-    return values
+    return {
+        name: Absent()
+        if own is None
+        else values[own]
+        if isinstance(own, str)
+        else Listed(tuple(map(values.__getitem__, own)))
+        for name, own in members.items()
+    }
 
 
-def _declared_type(declared: onnx.ValueInfoProto, taken: set[str]) -> TensorType:
-    tensor = declared.type.tensor_type
+def _declared_type(name: str, declared: onnx.TypeProto, taken: set[str]) -> TensorType:
+    tensor = declared.tensor_type
     dtype = dtype_of(tensor.elem_type)
     if not tensor.HasField("shape"):
         return TensorType(dtype)
     dims = enumerate(tensor.shape.dim)
-    return TensorType(dtype, tuple(_size(dim, f"{declared.name}_{axis}", taken) for axis, dim in dims))
+    return TensorType(dtype, tuple(_size(dim, f"{name}_{axis}", taken) for axis, dim in dims))
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension, spare_name: str, taken: set[str]) -> Size:

@@ -8,6 +8,7 @@ from collections.abc import Container, Sequence
 import onnx
 
 from tensorkiln.base.errors import ModelError
+from tensorkiln.frontends.onnx.subgraphs import names_read
 
 
 def describe(node: onnx.NodeProto) -> str:
@@ -27,7 +28,7 @@ def in_order(nodes: Sequence[onnx.NodeProto], given: Container[str]) -> list[onn
             makers[name] = place
     needs: dict[int, list[int]] = {}
     for place, node in enumerate(nodes):
-        names = [name for name in node.input if name and name not in given]
+        names = [name for name in names_read(node) if name not in given]
         for name in names:
             if name not in makers:
                 raise ModelError(f"{describe(node)} reads {name!r}, which nothing defines")

@@ -5,22 +5,27 @@ keyword-only ones its attributes. An input that older opsets gave as an attribut
 attribute's name, so one converter serves both. The annotation says what an input is turned into:
 
     Value               a graph value
+    Tensors, Item       a sequence, or anything that a name can stand for: see `items`
     Ints, int, Floats   numbers that decide the graph's structure, so they must be known now
     Sizes, Size         sizes; those that depend on data are read when the engine runs
     Offsets             the same, but they may be negative
     Elements            sizes where they are known, and scalar values where they depend on data
 
-Two more keywords are there for the asking. `output_count` is the number of the node's outputs, and
-`read_size` turns a scalar that the converter has computed into a size. A converter with optional
-outputs yields them, so that those which no one asks for are never built.
+More keywords are there for the asking. `output_count` is the number of the node's outputs, `read_size`
+turns a scalar that the converter has computed into a size, and `folder` answers other questions about
+values. A converter with optional outputs yields them, so that those which no one asks for are never built.
+
+An operator of another domain is named in full, as "com.microsoft.Gelu". One that ONNX Runtime writes into
+the default domain, where the standard lacks it, has the prefix "unofficial.".
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
+from tensorkiln.frontends.onnx.items import Item
 from tensorkiln.ir import Value
 from tensorkiln.symbolic import Size
 
@@ -31,31 +36,51 @@ Offsets: TypeAlias = Sequence[Size]
 Elements: TypeAlias = Sequence["Size | Value"]
 ReadSize: TypeAlias = Callable[[Value], Size]
 
-Translate: TypeAlias = Callable[..., Value | Iterable[Value]]
+Translate: TypeAlias = Callable[..., Item | Iterable[Item]]
 F = TypeVar("F", bound=Translate)
 
 
 class Converter:
-    def __init__(self, translate: Translate) -> None:
+    def __init__(self, translate: Translate, shared: Translate | None = None) -> None:
         self.translate = translate
-        parameters = inspect.signature(translate).parameters.values()
+        parameters = [
+            each
+            for each in inspect.signature(translate).parameters.values()
+            if each.kind is not each.VAR_KEYWORD
+        ]
+        if shared is not None:
+            parameters += [
+                each
+                for each in inspect.signature(shared).parameters.values()
+                if each.kind is each.KEYWORD_ONLY
+            ]
         self.annotations = {each.name: str(each.annotation).removesuffix(" | None") for each in parameters}
         self.inputs = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-        self.is_variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+        self.variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
+        self.required = [
+            each.name for each in parameters if each.default is each.empty and each.name != self.variadic
+        ]
 
 
 CONVERTERS: dict[str, dict[int, Converter]] = {}  # by operator, then by first opset
 
 
-def converts(*operators: str, since: int = 1) -> Callable[[F], F]:
-    """Use the function from opset `since` on, until a converter with a later `since` takes over."""
+def converts(*operators: str, since: int = 1, shared: Translate | None = None) -> Callable[[F], F]:
+    """Use the function from opset `since` on, until a converter with a later `since` takes over.
+
+    It may pass its `**attributes` on to a `shared` function, whose keywords then count as its own.
+    """
 
     def register(translate: F) -> F:
         for operator in operators:
-            CONVERTERS.setdefault(operator, {})[since] = Converter(translate)
+            CONVERTERS.setdefault(operator, {})[since] = Converter(translate, shared)
         return translate
 
     return register
+
+
+def find_nonstandard_converter(domain: str, operator: str, opsets: Mapping[str, int]) -> Converter | None:
+    return find_converter(f"{domain or 'unofficial'}.{operator}", opsets.get(domain, 1))
 
 
 def find_converter(operator: str, opset: int) -> Converter | None:

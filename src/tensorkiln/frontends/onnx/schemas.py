@@ -36,7 +36,7 @@ class Schema:
         self._inputs = schema.inputs
 
     def check_call(
-        self, node: NodeProto, inputs: Sequence[Value | None], attributes: Iterable[AttributeProto]
+        self, node: NodeProto, inputs: Sequence[object], attributes: Iterable[AttributeProto]
     ) -> None:
         schema = self._schema
         _check_count("inputs", len(inputs), schema.min_input, schema.max_input)

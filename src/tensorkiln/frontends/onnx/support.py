@@ -11,14 +11,10 @@ from tensorkiln.base.errors import ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.functions import LocalFunctions
 from tensorkiln.frontends.onnx.loading import Source
 from tensorkiln.frontends.onnx.ordering import describe
-from tensorkiln.frontends.onnx.registry import find_converter
+from tensorkiln.frontends.onnx.registry import find_converter, find_nonstandard_converter
 from tensorkiln.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, domain_of, find_schema, opsets_of
 from tensorkiln.frontends.onnx.tensors import DTYPES, dtype_name
 
-# Their bodies need control flow or random numbers, but exist only once the input types are known.
-_UNUSABLE_BODIES = frozenset(
-    {"Bernoulli", "LinearAttention", "LogCumSumExp", "Pack", "SequenceMap", "Unpack"}
-)
 _DEEPEST_CALL = 64
 _PLACES_SHOWN = 5
 
@@ -29,6 +25,12 @@ def require_support(source: Source, functions: LocalFunctions) -> None:
     if survey.gaps:
         lines = [f"  {gap}: {_abridge(places)}" for gap, places in survey.gaps.items()]
         raise UnsupportedError("\n".join([f"{source.name} uses what tensorkiln doesn't support:", *lines]))
+
+
+def is_supported(model: onnx.ModelProto) -> bool:
+    survey = _Survey(LocalFunctions(model.functions))
+    survey.visit_graph(model.graph, opsets_of(model.opset_import))
+    return not survey.gaps
 
 
 def _abridge(places: list[str]) -> str:
@@ -45,11 +47,7 @@ class _Survey:
 
     def visit_graph(self, graph: onnx.GraphProto, opsets: Mapping[str, int]) -> None:
         for declared in graph.input:
-            kind = declared.type.WhichOneof("value")
-            if kind == "tensor_type":
-                self._note(_dtype_gaps(declared.type.tensor_type.elem_type), f"input {declared.name!r}")
-            elif kind:
-                self._note([kind.replace("_", " ")], f"input {declared.name!r}")
+            self._note(_type_gaps(declared.type), f"input {declared.name!r}")
         for tensor in graph.initializer:
             self._note(_dtype_gaps(tensor.data_type), f"initializer {tensor.name!r}")
         for sparse in graph.sparse_initializer:
@@ -87,18 +85,27 @@ class _Survey:
 def node_gaps(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
     """What keeps a node that calls no local function from being converted."""
     operator, opset = node.op_type, opsets.get("", 0)
-    if domain_of(node.domain):
-        yield f"operator {node.domain}.{operator}"
-    elif not 1 <= opset <= NEWEST_OPSET or _is_outdated(operator, opset):
+    domain, schema, converter = domain_of(node.domain), None, None
+    if not domain and (not 1 <= opset <= NEWEST_OPSET or _is_outdated(operator, opset)):
         yield f"opset {opset} (the supported ones are {OLDEST_OPSET} to {NEWEST_OPSET})"
-    elif (schema := find_schema(operator, opset)) is None:
-        yield f"operator {operator}, which opset {opset} doesn't define"
-    elif (converter := find_converter(operator, opset)) is None and not _has_usable_body(operator, opset):
+    elif (schema := None if domain else find_schema(operator, opset)) is None and (
+        converter := find_nonstandard_converter(domain, operator, opsets)
+    ) is None:
+        yield (
+            f"operator {domain}.{operator}"
+            if domain
+            else f"operator {operator}, which opset {opset} doesn't define"
+        )
+    elif (converter := converter or find_converter(operator, opset)) is None and not _has_usable_body(
+        operator, opset
+    ):
         yield f"operator {operator}"
     else:
         for attribute in node.attribute:
             name = attribute.name
-            if name not in schema.attributes or (converter and name not in converter.annotations):
+            if (schema and name not in schema.attributes) or (
+                converter and name not in converter.annotations
+            ):
                 yield f"attribute {name!r} of {operator}"
             elif attribute.ref_attr_name:
                 continue
@@ -116,10 +123,21 @@ def _is_outdated(operator: str, opset: int) -> bool:
 
 def _has_usable_body(operator: str, opset: int) -> bool:
     schema = find_schema(operator, opset)
-    if schema is None or not schema.has_body or operator in _UNUSABLE_BODIES:
+    if schema is None or not schema.has_body:
         return False
     body = schema.fixed_body()
     return body is None or not any(any(node_gaps(node, opsets_of(body.opset_import))) for node in body.node)
+
+
+def _type_gaps(declared: onnx.TypeProto) -> Iterator[str]:
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        yield from _type_gaps(getattr(declared, kind).elem_type)
+    elif kind == "tensor_type":
+        # A subgraph's inputs need no dtype: they have that of what is passed.
+        yield from _dtype_gaps(declared.tensor_type.elem_type) if declared.tensor_type.elem_type else ()
+    elif kind:
+        yield kind.replace("_", " ")
 
 
 def _dtype_gaps(code: int) -> Iterator[str]:

@@ -9,9 +9,11 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ArgumentError, ShapeError, UnsupportedError
+from tensorkiln.frontends.shape_tensors.size_arithmetic import CONDITION_RULES
 from tensorkiln.frontends.shape_tensors.tracking import MOST_ELEMENTS, Tracker, is_concrete
 from tensorkiln.ir import Graph, Value, interpret
 from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.graph import sizes_from_data
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.node import post_order
 from tensorkiln.symbolic import Size, Symbol
@@ -27,7 +29,7 @@ class ConstantNeededError(UnsupportedError):
 
 class Folder:
     def __init__(self) -> None:
-        self._tracker = Tracker()
+        self._tracker, self._conditions = Tracker(), Tracker(CONDITION_RULES)
         self._folded: dict[Hashable, Value] = {}
         self._read: dict[tuple[Value, int, bool], Size] = {}
 
@@ -73,6 +75,15 @@ class Folder:
 
     def read_size(self, scalar: Value) -> Size:
         return self._sizes(scalar, "size", signed=False)[0]
+
+    def read_condition(self, condition: Value) -> Size:
+        """0 or 1. One that depends only on sizes is a formula, so it needs no kernel."""
+        scalar = ops.astype(ops.astype(ops.reshape(condition, ()), dtypes.bool_), dtypes.int64)
+        for tracker in (self._tracker, self._conditions):
+            if (elements := tracker.elements(scalar)) is not None and elements.item() is not None:
+                known: Size = elements.item()
+                return known
+        return self.read_size(scalar)
 
     def _numbers(self, value: Value, role: str) -> Array:
         elements = self._tracker.elements(value)
@@ -127,8 +138,8 @@ def _read_offset(x: Value) -> Size:
 
 
 def _dependencies(value: Value) -> tuple[tuple[str, ...], tuple[Symbol, ...]]:
-    """The names of the inputs, and the sizes, that a value is computed from."""
-    nodes = post_order([value])
+    """The names of the inputs, and the inputs' sizes, that a value is computed from."""
+    nodes = post_order([*sizes_from_data([value]).values(), value])
     inputs = tuple(node.attrs["name"] for node in nodes if node.op is parameter)
     symbols = (symbol for node in nodes for symbol in symbols_in(tuple(node.attrs.values())))
-    return inputs, tuple(dict.fromkeys(symbols))
+    return inputs, tuple(symbol for symbol in dict.fromkeys(symbols) if symbol.source is None)

@@ -48,7 +48,7 @@ def _equal(a: Size, b: Size) -> Element:
     return 1 if provably(equal(a, b)) else 0 if equal(a, b).is_impossible else None
 
 
-def not_equal(a: Size, b: Size) -> Element:
+def _not_equal(a: Size, b: Size) -> Element:
     return None if (same := _equal(a, b)) is None else 1 - same
 
 
@@ -60,7 +60,8 @@ def _on_integers(function: Callable[[int, int], int]) -> Callable[[Size, Size], 
     return lambda a, b: function(a, b) if isinstance(a, int) and isinstance(b, int) else None
 
 
-RULES: dict[Operator[...], Callable[..., Element]] = {
+Rules: TypeAlias = "dict[Operator[...], Callable[..., Element]]"
+RULES: Rules = {
     ops.negative: operator.neg,
     ops.abs: lambda a: maximum(a, -a),
     ops.add: operator.add,
@@ -74,12 +75,44 @@ RULES: dict[Operator[...], Callable[..., Element]] = {
     ops.minimum: minimum,
     ops.maximum: maximum,
     ops.equal: _equal,
-    ops.not_equal: not_equal,
+    ops.not_equal: _not_equal,
     ops.less: lambda a, b: _less_equal(a + 1, b),
     ops.less_equal: _less_equal,
     ops.bitwise_and: _on_integers(operator.and_),
     ops.bitwise_or: _on_integers(operator.or_),
     ops.bitwise_xor: _on_integers(operator.xor),
+}
+
+
+def _excess(a: Size, b: Size) -> Size:
+    """1 if a > b, else 0."""
+    return minimum(maximum(a - b, 0), 1)
+
+
+def _differ(a: Size, b: Size) -> Size:
+    return maximum(_excess(a, b), _excess(b, a))
+
+
+def _on_bits(
+    rule: Callable[[Size, Size], Size], exact: Callable[..., Element]
+) -> Callable[[Size, Size], Element]:
+    def apply(a: Size, b: Size) -> Element:
+        are_bits = all(provably(at_least(x, 0)) and provably(at_least(1, x)) for x in (a, b))
+        return rule(a, b) if are_bits else exact(a, b)
+
+    return apply
+
+
+# Where a comparison can't be decided, these give a formula that is 0 or 1. That suits the condition of a
+# branch. In a shape it would only hide a size from the proofs.
+CONDITION_RULES: Rules = RULES | {
+    ops.equal: lambda a, b: 1 - _differ(a, b),
+    ops.not_equal: _differ,
+    ops.less: lambda a, b: _excess(b, a),
+    ops.less_equal: lambda a, b: 1 - _excess(a, b),
+    ops.bitwise_and: _on_bits(minimum, RULES[ops.bitwise_and]),
+    ops.bitwise_or: _on_bits(maximum, RULES[ops.bitwise_or]),
+    ops.bitwise_xor: _on_bits(_differ, RULES[ops.bitwise_xor]),
 }
 
 REDUCTIONS = {"sum": ops.add, "prod": ops.multiply, "max": ops.maximum, "min": ops.minimum}

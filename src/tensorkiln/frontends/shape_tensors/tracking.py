@@ -15,7 +15,7 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
-from tensorkiln.frontends.shape_tensors.size_arithmetic import REDUCTIONS, RULES, Element, not_equal, select
+from tensorkiln.frontends.shape_tensors.size_arithmetic import REDUCTIONS, RULES, Element, Rules, select
 from tensorkiln.ir import Value
 from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.interpreter import constant_value
@@ -33,7 +33,8 @@ def is_concrete(elements: Array) -> bool:
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, rules: Rules = RULES) -> None:
+        self._rules = rules
         self._known: dict[Value, Array | None] = {}
 
     def elements(self, value: Value) -> Array | None:
@@ -55,7 +56,10 @@ class Tracker:
                 return self.elements(node.op.body(*node.args, **node.attrs))
             if node.op.reference is not None and all(map(is_concrete, operands)):
                 return constant_value(node.op.apply(list(map(ops.constant, operands)), node.attrs))
-            if node.dtype in _HOLD_SIZES and (result := _apply_to_sizes(node, operands)) is not None:
+            if (
+                node.dtype in _HOLD_SIZES
+                and (result := _apply_to_sizes(node, operands, self._rules)) is not None
+            ):
                 return _settle(np.asarray(result, object), node.dtype)
         # Unknown elements are followed too, so that the known ones survive being joined with them.
         return np.full(_static_shape(node), None) if node.dtype in _HOLD_SIZES else None
@@ -66,11 +70,13 @@ def _static_shape(node: Value) -> tuple[int, ...]:
 
 
 def _is_small(node: Value) -> bool:
+    if node.is_tuple:
+        return False
     shape = _static_shape(node)
     return len(shape) == node.ndim and math.prod(shape) <= MOST_ELEMENTS
 
 
-def _apply_to_sizes(node: Value, operands: list[Array]) -> object:
+def _apply_to_sizes(node: Value, operands: list[Array], rules: Rules) -> object:
     """None where there is no rule."""
     sizes = [array.astype(object) for array in operands]
     if Trait.MOVES in node.op.traits and node.op.reference is not None:
@@ -81,13 +87,13 @@ def _apply_to_sizes(node: Value, operands: list[Array]) -> object:
     if node.op is ops.where:
         return np.frompyfunc(select, 3, 1)(*sizes)
     if node.op is ops.astype:
-        return _lifted(not_equal, 2)(sizes[0], 0) if node.dtype == dtypes.bool_ else sizes[0]
+        return _lifted(rules[ops.not_equal], 2)(sizes[0], 0) if node.dtype == dtypes.bool_ else sizes[0]
     if node.op is ops.reduce:
-        combine, [result] = _lifted(RULES[REDUCTIONS[node.attrs["kind"]]], 2), sizes
+        combine, [result] = _lifted(rules[REDUCTIONS[node.attrs["kind"]]], 2), sizes
         for axis in node.attrs["axes"]:
             result = combine.reduce(result, axis, keepdims=True)
         return result
-    return _lifted(RULES[node.op], len(sizes))(*sizes) if node.op in RULES else None
+    return _lifted(rules[node.op], len(sizes))(*sizes) if node.op in rules else None
 
 
 def _lifted(rule: Callable[..., Element], arity: int) -> Any:
@@ -97,7 +103,7 @@ def _lifted(rule: Callable[..., Element], arity: int) -> Any:
 
 def _settle(elements: Array, dtype: DType) -> Array:
     """Forget the elements that overflow `dtype`, and return to numbers if no symbol is left."""
-    limit = 1 if dtype == dtypes.bool_ else np.iinfo(dtype).max
+    limit = np.iinfo(dtypes.int64 if dtype == dtypes.bool_ else dtype).max
 
     def checked(size: Element) -> Element:
         if size is None:

@@ -1,29 +1,18 @@
 """The converters, one file a family. Importing this package registers them."""
 
-from tensorkiln.frontends.onnx.converters import (
+from tensorkiln.frontends.onnx.converters import (  # noqa: F401
     activations,
     attention,
+    control,
     creation,
     elementwise,
     indexing,
     layout,
     norms,
     products,
+    recurrent,
     reductions,
     resize,
+    sequences,
     windows,
 )
-
-__all__ = [
-    "activations",
-    "attention",
-    "creation",
-    "elementwise",
-    "indexing",
-    "layout",
-    "norms",
-    "products",
-    "reductions",
-    "resize",
-    "windows",
-]

@@ -65,18 +65,16 @@ def converts_directly(table: dict[str, Callable[..., Value]]) -> None:
     """Register operators that have no attributes and take their inputs as they come."""
 
     def forward_to(function: Callable[..., Value]) -> Callable[..., Value]:
-        return lambda *inputs: function(*inputs)
+        def translate(*inputs: Value) -> Value:
+            return function(*inputs)
+
+        return translate
 
     for operator, function in table.items():
         converts(operator)(forward_to(function))
 
 
 converts_directly(_SAME_MEANING)
-
-
-@converts("Identity")
-def identity(x: Value) -> Value:
-    return x
 
 
 @converts("Dropout")

@@ -15,6 +15,7 @@ from tensorkiln.frontends.onnx.converters.arguments import (
     require_rank,
 )
 from tensorkiln.frontends.onnx.registry import Elements, Ints, Offsets, ReadSize, Sizes, converts
+from tensorkiln.frontends.shape_tensors.folding import Folder
 from tensorkiln.ir import Value
 from tensorkiln.ops._requirements import requiring
 from tensorkiln.symbolic import (
@@ -65,11 +66,13 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 
 @converts("Squeeze")
-def squeeze(x: Value, axes: Ints = ()) -> Value:
+def squeeze(x: Value, axes: Ints = (), *, folder: Folder) -> Value:
     if axes:
         return ops.squeeze(x, axis=tuple(axes))
     for size in x.shape:
         if isinstance(size, Expr) and not equal(size, 1).is_impossible:
+            if any(symbol.source is not None for symbol in size.symbols):
+                folder.read(ops.size_value(size), "int", "a size")  # names the inputs to fix, if any
             raise UnsupportedError(
                 f"with no axes, the rank depends on whether {size} is 1: fix that with shapes={{...}}"
             )
@@ -104,7 +107,9 @@ def tile(x: Value, repeats: Sizes) -> Value:
 
 @converts("Concat")
 def concat(*inputs: Value, axis: int) -> Value:
-    return ops.concat(inputs, axis=axis)
+    # The standard's own definition of LinearAttention joins a scalar to vectors.
+    has_vector = any(x.ndim == 1 for x in inputs)
+    return ops.concat([x[None] if has_vector and not x.ndim else x for x in inputs], axis=axis)
 
 
 @converts("Split")

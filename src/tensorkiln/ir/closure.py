@@ -1,0 +1,81 @@
+"""Making a closed graph of the body of a branch or loop, which was traced among its surroundings' values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tensorkiln.base import dtypes
+from tensorkiln.ir.attributes import map_sizes, symbols_in
+from tensorkiln.ir.graph import Graph
+from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import Node, post_order
+from tensorkiln.ir.specialize import rebuild_nodes
+from tensorkiln.ir.types import TensorType
+from tensorkiln.symbolic import Size, Symbol, substitute
+
+
+class Closure(NamedTuple):
+    """The graph's inputs are the body's own parameters, then one for each captured value and size."""
+
+    graph: Graph
+    values: list[Node]
+    sizes: list[Symbol]  # each comes as an empty bool tensor of shape (size, 0)
+    local_sizes: frozenset[Symbol]  # read from data in the body, so they mean nothing outside it
+
+
+def close(parameters: Sequence[Node], results: Sequence[Node], surroundings: Iterable[Node]) -> Closure:
+    """What depends on no input is copied, not captured, so that a weight stays a constant in the body."""
+    outside = post_order(surroundings)
+    varying: set[Node] = set()
+    for node in outside:
+        if node.op is parameter or not varying.isdisjoint(node.args):
+            varying.add(node)
+    sources = _sizes_read_inside(results, varying, _symbols(outside))
+    nodes = post_order([*parameters, *sources.values(), *results], known=varying)
+    own = set(parameters)
+    reached = [*results, *sources.values(), *(arg for node in nodes for arg in node.args)]
+    values = [n for n in dict.fromkeys(reached) if (n in varying or n.op is parameter) and n not in own]
+
+    given = [*parameters, *values]
+    symbols = {**_symbols(nodes), **dict.fromkeys(symbols_in(tuple(node.type for node in values)))}
+    free = [symbol for symbol in symbols if symbol not in sources]
+    axes = {size for node in given for size in node.shape}
+    sizes = [symbol for symbol in free if symbol not in axes]
+    # A size that was read outside is a plain unknown inside.
+    renaming: dict[Symbol, Size] = {each: Symbol(f"{each}'") for each in free if each.source is not None}
+    types = [node.type for node in given] + [size_carrier_type(size) for size in sizes]
+    inputs = [
+        parameter(f"operand {number}", map_sizes(each, lambda size: substitute(size, renaming)))
+        for number, each in enumerate(types)
+    ]
+    new = rebuild_nodes(nodes, dict(zip(given, inputs, strict=False)), renaming)
+    outputs = {str(number): new[node] for number, node in enumerate(results)}
+    graph = Graph(inputs, outputs, _sizes={symbol: new[node] for symbol, node in sources.items()})
+    return Closure(graph, values, sizes, frozenset(sources))
+
+
+def size_carrier_type(size: Size) -> TensorType:
+    return TensorType(dtypes.bool_, (size, 0))
+
+
+def _symbols(nodes: Iterable[Node]) -> dict[Symbol, None]:
+    return dict.fromkeys(symbol for node in nodes for symbol in symbols_in(tuple(node.attrs.values())))
+
+
+def _sizes_read_inside(
+    results: Sequence[Node], varying: set[Node], known: Iterable[Symbol]
+) -> dict[Symbol, Node]:
+    found: dict[Symbol, Node] = {}
+    seen, roots, outer = set(varying), list(results), set(known)
+    while roots:
+        nodes = post_order(roots, known=seen)
+        seen.update(nodes)
+        new = {
+            symbol: symbol.source
+            for symbol in _symbols(nodes)
+            if isinstance(symbol.source, Node) and symbol not in outer and symbol not in found
+        }
+        found, roots = found | new, list(new.values())
+    # They are numbered as they are made, so this puts each after those that it needs.
+    return dict(sorted(found.items(), key=lambda item: (len(item[0].name), item[0].name)))

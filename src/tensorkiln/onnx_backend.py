@@ -1,0 +1,144 @@
+"""ONNX's standard backend interface: `prepare(model).run(inputs)`, `run_model` and `run_node`.
+
+A model is compiled at its first run. Only inputs whose values decide its structure are fixed, and it is
+compiled again when one of those changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.driver import api
+from tensorkiln.driver.backends import can_run
+from tensorkiln.driver.engine import Engine
+from tensorkiln.frontends.onnx import ConstantNeededError, is_supported
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_KEPT_ENGINES = 16
+
+
+class _Prepared(base.BackendRep):
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        self._model, self._options = model, options
+        self._fixed: set[str] = set()
+        self._engines: dict[Hashable, Engine] = {}
+
+    def run(self, inputs: Any, **unused: Any) -> tuple[Any, ...]:
+        """`inputs` is a list or a dict. A sequence is a list, and an empty optional is None."""
+        feeds, shapes = self._flatten(self._by_name(inputs))
+        engine = self._engine(feeds, shapes)
+        results = engine.run({name: array for name, array in feeds.items() if name not in self._fixed})
+        outputs = self._model.graph.output
+        named: Any = base.namedtupledict("Outputs", [each.name for each in outputs])
+        return named(*(_regroup(each, results) for each in outputs))  # type: ignore[no-any-return]
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        if isinstance(inputs, Mapping):
+            return inputs
+        inputs = [inputs] if isinstance(inputs, np.ndarray | np.generic) else inputs
+        names = [each.name for each in self._model.graph.input]
+        if len(inputs) != len(names):
+            weights = {each.name for each in self._model.graph.initializer}
+            names = [name for name in names if name not in weights]
+        if len(inputs) != len(names):
+            raise ArgumentError(f"the model takes the inputs {names}, but was given {len(inputs)}")
+        return dict(zip(names, inputs, strict=True))
+
+    def _flatten(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The tensors to feed, and the `shapes` option for what the model's declarations leave open."""
+        declared = {each.name: each.type for each in self._model.graph.input}
+        feeds: dict[str, Any] = {}
+        shapes: dict[str, Any] = {}
+        for name, value in given.items():
+            kind = declared.get(name, onnx.TypeProto())
+            kind = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
+            if value is None:
+                shapes[name] = None
+            elif kind.HasField("sequence_type"):
+                feeds |= {f"{name}[{number}]": np.asarray(each) for number, each in enumerate(value)}
+                shapes[name] = tuple(np.shape(each) for each in value)
+            else:
+                feeds[name] = np.asarray(value)
+                if name in declared and not kind.tensor_type.HasField("shape"):
+                    shapes[name] = np.shape(value)
+        return feeds, shapes
+
+    def _engine(self, feeds: Mapping[str, Any], shapes: Mapping[str, Any]) -> Engine:
+        while True:
+            constants = {name: feeds[name] for name in sorted(self._fixed) if name in feeds}
+            key = (*shapes.items(), *((name, x.shape, x.tobytes()) for name, x in constants.items()))
+            try:
+                engine = self._engines.pop(key, None) or api.compile(
+                    self._model, shapes=shapes, constants=constants, **self._options
+                )
+            except ConstantNeededError as error:
+                if not (wanted := feeds.keys() & set(error.inputs) - self._fixed):
+                    raise
+                self._fixed |= wanted
+                continue
+            self._engines = dict([*self._engines.items()][1 - _KEPT_ENGINES :]) | {key: engine}
+            return engine
+
+
+def _regroup(declared: onnx.ValueInfoProto, results: Mapping[str, Any]) -> Any:
+    name = declared.name
+    if name in results:
+        return results[name]
+    if f"{name}[:]" in results:
+        return list(map(np.asarray, results[f"{name}[:]"]))
+    elements: list[Any] = []
+    while (element := f"{name}[{len(elements)}]") in results:
+        elements.append(results[element])
+    return elements if elements or declared.type.HasField("sequence_type") else None
+
+
+def _target(device: str) -> str:
+    if (family := device.partition(":")[0].lower()) not in ("cpu", "cuda"):
+        raise InvalidValueError(f'device must be "CPU" or "CUDA", not {device!r}')
+    return family
+
+
+def supports_device(device: str) -> bool:
+    return device.partition(":")[0] in ("CPU", "CUDA") and can_run(_target(device))
+
+
+def is_compatible(model: onnx.ModelProto, device: str = "CPU", **unused: Any) -> bool:
+    """Whether the model has only operators and dtypes that are supported."""
+    return supports_device(device) and is_supported(model)
+
+
+def prepare(
+    model: onnx.ModelProto, device: str = "CPU", threads: int | None = None, **unused: Any
+) -> base.BackendRep:
+    return _Prepared(model, {"target": _target(device), "threads": threads})
+
+
+def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
+    return prepare(model, device, **options).run(inputs)
+
+
+def run_node(
+    node: onnx.NodeProto,
+    inputs: Sequence[Any],
+    device: str = "CPU",
+    outputs_info: object = None,
+    opset_version: int | None = None,
+    **options: Any,
+) -> tuple[Any, ...]:
+    feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    opset = helper.make_opsetid("", opset_version or onnx.defs.onnx_opset_version())
+    model = helper.make_model(helper.make_graph([node], "node", declared, outputs), opset_imports=[opset])
+    return run_model(model, feeds, device, **options)

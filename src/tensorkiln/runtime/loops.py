@@ -1,0 +1,130 @@
+"""Running a loop: many iterations in each native call where sizes allow, and otherwise one at a time."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorkiln.base.errors import ShapeError
+from tensorkiln.program.program import Role
+from tensorkiln.program.protocols import Place, Tensor
+from tensorkiln.runtime.plan import FIRST_INPUT, Plan, Shapes, concrete_shape
+
+if TYPE_CHECKING:
+    from tensorkiln.runtime.stages import Runner
+
+_BURST = 32  # iterations between returns to Python, where Ctrl-C is seen. It is even: see `_unroll`.
+_ROW_ALIGNMENT = 16  # bytes; GPU kernels rely on it
+
+
+class Loop:
+    def __init__(self, body: Runner) -> None:
+        self._body, self._device = body, body.device
+        self._outputs = [body.program.buffers[number] for number in body.program.having(Role.OUTPUT)]
+        self._unrolled = functools.lru_cache(maxsize=2 * _BURST)(functools.partial(_unroll, body))
+
+    def __call__(self, operands: list[Tensor], attributes: Mapping[str, Any]) -> list[Tensor]:
+        trips, carried, scanned = attributes["trips"], attributes["carried"], attributes["scanned"]
+        state, tables, captured = (
+            operands[:carried],
+            operands[carried:][:scanned],
+            operands[carried + scanned :],
+        )
+        if any(trips is None or table.shape[0] < trips for table in tables):
+            raise ShapeError(f"a scanned tensor has fewer rows than the loop's {trips} iterations")
+        is_counted = trips and not attributes["conditional"]
+        if is_counted and len(self._body.program.stages) == 1 and not self._body.is_timed:
+            shapes = (*(x.shape for x in state), *(x.shape[1:] for x in tables), *(x.shape for x in captured))
+            sizes = self._body.plan(0, shapes, ()).sizes
+            made = [(concrete_shape(buffer, sizes), buffer.dtype) for buffer in self._outputs]
+            rows = [*((x.shape[1:], x.dtype) for x in tables), *made[carried:]]
+            is_steady = tuple(shape for shape, _ in made[:carried]) == shapes[:carried]
+            if is_steady and all(
+                math.prod(shape) * dtype.itemsize % _ROW_ALIGNMENT == 0 for shape, dtype in rows
+            ):
+                stacks = [self._device.empty((trips, *shape), dtype) for shape, dtype in made[carried:]]
+                return self._in_bursts(trips, shapes, state, tables, captured, stacks) + stacks
+        return self._one_by_one(trips, attributes["conditional"], state, tables, captured)
+
+    def _one_by_one(
+        self,
+        trips: int | None,
+        conditional: bool,
+        state: list[Tensor],
+        tables: list[Tensor],
+        captured: list[Tensor],
+    ) -> list[Tensor]:
+        device, carried = self._device, len(state)
+        columns: list[list[Any]] = [[] for _ in self._outputs[carried:]]
+        for trip in itertools.count() if trips is None else range(trips):
+            if conditional and not device.read(state[0]):
+                break
+            rows = [device.adopt(device.row(table, trip), False) for table in tables]
+            results = self._body(state + rows + captured)
+            state = results[:carried]
+            for column, row in zip(columns, results[carried:], strict=True):
+                if column and column[0].shape != row.shape:
+                    raise ShapeError(
+                        f"a stacked result changes from {list(column[0].shape)} to {list(row.shape)}"
+                    )
+                column.append(device.read(row))
+        return state + [
+            device.adopt(
+                np.stack(column) if column else np.empty((0,) * (len(row.shape) + 1), row.dtype), False
+            )
+            for column, row in zip(columns, self._outputs[carried:], strict=True)
+        ]
+
+    def _in_bursts(
+        self,
+        trips: int,
+        shapes: Shapes,
+        state: list[Tensor],
+        tables: list[Tensor],
+        captured: list[Tensor],
+        stacks: list[Tensor],
+    ) -> list[Tensor]:
+        body, device = self._body, self._device
+        evens, odds = ([device.empty(x.shape, x.dtype) for x in state] for _ in range(2))
+        tensors = body.borrow([])
+        for start in range(0, trips, _BURST):
+            count = min(_BURST, trips - start)
+            rows, stacked_rows = ([device.row(x, start) for x in each] for each in (tables, stacks))
+            tensors[FIRST_INPUT:] = [*state, *rows, *captured, *evens, *stacked_rows, *odds]
+            body.launch(self._unrolled(shapes, len(state), len(tables), count), tensors)
+            state = evens if count % 2 else odds
+        body.give_back(tensors)
+        return state
+
+
+def _unroll(body: Runner, shapes: Shapes, carried: int, scanned: int, count: int) -> Plan:
+    """The body's plan, so many times over.
+
+    Even iterations write the carried values to the body's outputs, and odd ones to spares that follow them.
+    """
+    plan, outputs = body.plan(0, shapes, ()), body.outputs
+    buffers = {slot: body.program.buffers[number] for number, slot in body.slots.items()}
+    tables = range(FIRST_INPUT + carried, FIRST_INPUT + carried + scanned)
+    row_bytes = {
+        slot: math.prod(concrete_shape(buffers[slot], plan.sizes)) * buffers[slot].dtype.itemsize
+        for slot in [*tables, *range(outputs.start + carried, outputs.stop)]
+    }
+    calls = []
+    for trip in range(count):
+        places = {slot: Place(slot, trip * nbytes) for slot, nbytes in row_bytes.items()}
+        for number in range(carried):
+            homes = Place(outputs.start + number), Place(outputs.stop + number)
+            places[outputs.start + number] = homes[trip % 2]
+            if trip:
+                places[FIRST_INPUT + number] = homes[(trip - 1) % 2]
+        for call in plan.calls:
+            calls.append(
+                call._replace(pointers=tuple(places.get(each.tensor, each) for each in call.pointers))
+            )
+    return replace(plan, tensors=(), calls=calls, launch=body.device.bind(calls))

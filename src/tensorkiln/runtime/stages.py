@@ -1,0 +1,156 @@
+"""Running a program's stages on tensors that are on the device already."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.base.dtypes import Array, int64
+from tensorkiln.base.errors import InternalError, OutOfRangeError, ShapeError, located
+from tensorkiln.program.program import HostStep, Program, Role
+from tensorkiln.program.protocols import Device, Tensor
+from tensorkiln.runtime.loops import Loop
+from tensorkiln.runtime.plan import ARENA, FIRST_INPUT, STATUS, Plan, Planner, Shapes, bind_sizes
+from tensorkiln.runtime.timing import Timed, timed_launches
+from tensorkiln.symbolic import evaluate
+
+_KEPT_PLANS = 256
+HostFunctions = Mapping[str, Callable[..., Any]]  # by operator name
+Step = Callable[[list[Tensor], Mapping[str, Any]], Sequence[Tensor]]  # of operands and attributes
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a program shares with the bodies of its branches and loops."""
+
+    device: Device
+    weights: Sequence[int]  # their addresses
+    host_functions: HostFunctions
+    log: list[Timed] | None = None  # if there is one, each launch is made alone, and timed
+
+
+class Runner:
+    """Thread-safe: each run borrows an arena and a status tensor that no other is using.
+
+    A run's tensors are one list: those two, the inputs, the outputs, and whatever else outlives a stage.
+    """
+
+    def __init__(self, program: Program, context: Context) -> None:
+        self.program, self.device, self._context = program, context.device, context
+        self.is_timed = context.log is not None
+        planner = Planner(program, self.device, [context.weights[number] for number in program.weights])
+        self.slots = planner.slots
+        self._statuses = [program.buffers[number] for number in program.having(Role.STATUS)]
+        first_output = FIRST_INPUT + len(program.having(Role.INPUT))
+        self.outputs = slice(first_output, first_output + len(program.having(Role.OUTPUT)))
+        self._unfilled: list[Any] = [None] * (FIRST_INPUT + len(self.slots) - first_output)
+        self._idle: list[list[Tensor]] = []
+        self._steps = [stage.host_step and self._prepare(stage.host_step) for stage in program.stages]
+        symbols = [symbol for stage in program.stages for symbol in stage.new_sizes]
+
+        @functools.lru_cache(maxsize=_KEPT_PLANS * len(program.stages))
+        def plan(stage: int, shapes: Shapes, read: tuple[int, ...]) -> Plan:
+            made = planner.plan(stage, bind_sizes(program, shapes) | dict(zip(symbols, read, strict=False)))
+            if context.log is None:
+                return made
+            launches = program.stages[stage].launches
+            return replace(made, launch=timed_launches(context.device, launches, made.calls, context.log))
+
+        self.plan = plan
+
+    def _prepare(self, step: HostStep) -> Step:
+        bodies = [Runner(body, self._context) for body in step.bodies]
+        if not bodies:
+            return functools.partial(_call_host, self.device, self._context.host_functions[step.operator])
+        return Loop(*bodies) if step.operator == "loop" else functools.partial(_take_branch, bodies)
+
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        tensors = self.borrow(inputs)
+        self.run(tensors, tuple([each.shape for each in inputs]))
+        self.give_back(tensors)
+        return tensors[self.outputs]
+
+    def borrow(self, inputs: list[Tensor]) -> list[Any]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = [self.device.arena(0), self.device.arena(8 * len(self._statuses))]
+        return workspace + inputs + self._unfilled
+
+    def give_back(self, tensors: list[Any]) -> None:
+        """Not after an error, which may have left a status set."""
+        self._idle.append(tensors[:FIRST_INPUT])
+
+    def run(self, tensors: list[Any], shapes: Shapes) -> None:
+        read: tuple[int, ...] = ()
+        for number, stage in enumerate(self.program.stages):
+            self.launch(plan := self.plan(number, shapes, read), tensors)
+            for _, holder in stage.reads:
+                read += (self._read_size(tensors[self.slots[holder]]),)
+            if (step := stage.host_step) and (function := self._steps[number]):
+                with located(step.place):
+                    results = function([tensors[self.slots[each]] for each in step.operands], plan.attributes)
+                for index, buffer in step.results:
+                    if results[index].dtype != self.program.buffers[buffer].dtype:
+                        raise InternalError(f"{step.operator} gave {results[index].dtype} in {step.place}")
+                    tensors[self.slots[buffer]] = results[index]
+                for _, index, axis in step.measures:
+                    read += (results[index].shape[axis],)
+
+    def launch(self, plan: Plan, tensors: list[Any]) -> None:
+        if tensors[ARENA].shape[0] < plan.arena_bytes:
+            tensors[ARENA] = self.device.arena(plan.arena_bytes)
+        for slot, shape, dtype in plan.tensors:
+            if tensors[slot] is None:
+                tensors[slot] = self.device.empty(shape, dtype)
+            elif tensors[slot].shape != shape:
+                tensors[slot] = self._mend(slot, tensors[slot], shape)
+        plan.launch(tensors)
+        if self._statuses:
+            self._raise_bad_index(self.device.read(tensors[STATUS]), plan)
+
+    def _mend(self, slot: int, given: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """A loop that never ran doesn't know the shape of its rows. Any other misfit is refused."""
+        buffer = self.program.buffers[next(number for number, own in self.slots.items() if own == slot)]
+        if buffer.role is Role.OUTPUT:
+            raise ShapeError(f"output {buffer.name!r} has shape {list(shape)}, not {list(given.shape)}")
+        if 0 in shape and 0 in given.shape:
+            return self.device.empty(shape, buffer.dtype)
+        raise ShapeError(f"a result must have shape {list(shape)}, not {list(given.shape)}\nin {buffer.name}")
+
+    def _raise_bad_index(self, status: Array, plan: Plan) -> None:
+        # Statuses are numbered from the last kernel back, and the first failure may have caused the others.
+        for buffer, index in zip(reversed(self._statuses), status.view(int64)[::-1].tolist(), strict=True):
+            if index:
+                size = evaluate(buffer.limit, plan.sizes)
+                raise OutOfRangeError(
+                    f"index {index} is out of range for an axis of size {size} in {buffer.name}"
+                )
+
+    def _read_size(self, tensor: Tensor) -> int:
+        if (size := int(self.device.read(tensor))) < 0:
+            raise ShapeError(f"a size read from data is negative: {size}")
+        return size
+
+
+def _take_branch(bodies: list[Runner], operands: list[Tensor], attributes: Mapping[str, Any]) -> list[Tensor]:
+    start = 0
+    for skipped in bodies[: attributes["taken"]]:
+        start += skipped.outputs.start - FIRST_INPUT
+    body: Runner = bodies[attributes["taken"]]
+    return body(operands[start : start + body.outputs.start - FIRST_INPUT])
+
+
+def _call_host(
+    device: Device,
+    function: Callable[..., Sequence[Array]],
+    operands: list[Tensor],
+    attributes: Mapping[str, Any],
+) -> list[Tensor]:
+    with np.errstate(all="ignore"):
+        results = function(*map(device.read, operands), **attributes)
+    return [device.adopt(each, False) for each in results]
