@@ -102,6 +102,7 @@ from tensorkiln.ops._pooling import (
     max_pool3d,
 )
 from tensorkiln.ops._products import matmul
+from tensorkiln.ops._quantization import dequantize, quantize
 from tensorkiln.ops._random import randint, random_normal, random_uniform
 from tensorkiln.ops._reductions import (
     all,
@@ -252,6 +253,7 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "dequantize",
     "diff",
     "divide",
     "einsum",
@@ -331,6 +333,7 @@ __all__ = [
     "pow",
     "prelu",
     "prod",
+    "quantize",
     "randint",
     "random_normal",
     "random_uniform",

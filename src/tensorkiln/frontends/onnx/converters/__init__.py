@@ -10,6 +10,7 @@ from tensorkiln.frontends.onnx.converters import (  # noqa: F401
     layout,
     norms,
     products,
+    quantization,
     recurrent,
     reductions,
     resize,
