@@ -8,6 +8,7 @@ from tensorkiln.frontends.onnx.converters import (  # noqa: F401
     elementwise,
     indexing,
     layout,
+    microsoft,
     norms,
     products,
     quantization,

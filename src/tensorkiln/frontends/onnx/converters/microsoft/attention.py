@@ -1,0 +1,191 @@
+"""Attention, which includes its input's projection, and MultiHeadAttention, which doesn't."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.errors import ModelError, UnsupportedError
+from tensorkiln.frontends.onnx.converters.arguments import along, cast, require_length, require_rank
+from tensorkiln.frontends.onnx.converters.microsoft.activations import biased
+from tensorkiln.frontends.onnx.converters.microsoft.embeddings import rotate
+from tensorkiln.frontends.onnx.converters.microsoft.heads import attend, plus, scaled_scores, split_heads
+from tensorkiln.frontends.onnx.converters.quantization import integer_matmul, product_scale
+from tensorkiln.frontends.onnx.registry import Ints, converts
+from tensorkiln.ir import Value
+from tensorkiln.ops._products import causal_mask
+from tensorkiln.ops._requirements import fixed_size, requiring
+from tensorkiln.symbolic import Size, any_of, equal, maximum
+
+_MASKED = -10000.0  # added to the score of a masked key, unless the node says otherwise
+_ROTARY_BASE = 10000.0
+_SHARED_BUFFER = "a past that shares its buffer with the present is not supported"
+
+
+def self_attention(
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    score_bias: Value | None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = _MASKED,
+    past_present_share_buffer: int = 0,
+    qkv_hidden_sizes: Ints = (),
+    rotary_embedding_dim: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Iterator[Value]:
+    """`projected` holds the queries, keys and values side by side. `past` stacks keys on values."""
+    if past_present_share_buffer:
+        raise UnsupportedError(_SHARED_BUFFER)
+    require_rank(projected, 3, 3)
+    widths: Sequence[Size] = qkv_hidden_sizes or [projected.shape[2] // 3] * 3
+    require_length(3, qkv_hidden_sizes=widths)
+    q, k, v = (split_heads(x, num_heads) for x in ops.split(projected, list(widths), axis=2))
+    first_query: Size = 0  # its position among the keys
+    if past is not None:
+        require_rank(past, 5, 5)
+        first_query = past.shape[3]
+    if do_rotary:
+        angles = _rotary_angles(first_query, q.shape[2], rotary_embedding_dim or fixed_size(q, 3))
+        q, k = (rotate(x, ops.cos(angles), ops.sin(angles), interleaved=0) for x in (q, k))
+    if past is not None:
+        past = requiring(past, equal(past.shape[0], 2), "the past must hold keys and values")
+        k, v = ops.concat([past[0], k], axis=2), ops.concat([past[1], v], axis=2)
+    scores = _masked(plus(scaled_scores(q, k, scale), score_bias), mask, mask_filter_value)
+    yield attend(_causal(scores, first_query) if unidirectional else scores, v)
+    yield ops.stack([k, v])
+
+
+@converts("com.microsoft.Attention", shared=self_attention)
+def attention(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    score_bias: Value | None = None,
+    past_length: Value | None = None,
+    **attributes: Any,
+) -> Iterator[Value]:
+    """`past_length` means something only beside a shared buffer."""
+    return self_attention(biased(x @ weight, bias), mask, past, score_bias, **attributes)
+
+
+@converts("com.microsoft.QAttention", shared=self_attention)
+def quantized_attention(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero_point: Value | None = None,
+    weight_zero_point: Value | None = None,
+    past: Value | None = None,
+    **attributes: Any,
+) -> Iterator[Value]:
+    """Only the projection is quantised."""
+    sums = cast(integer_matmul(x, weight, x_zero_point, weight_zero_point), dtypes.float32)
+    projected = cast(sums * product_scale(x, x_scale, weight, weight_scale), bias.dtype)
+    return self_attention(biased(projected, bias), mask, past, None, **attributes)
+
+
+@converts("com.microsoft.MultiHeadAttention")
+def multi_head_attention(
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    score_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    past_length: Value | None = None,
+    beams: Value | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = _MASKED,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Iterator[Value]:
+    if past_length is not None or beams is not None:
+        raise UnsupportedError(_SHARED_BUFFER)
+    q, k, v = _with_heads(_unpacked(query, key, value), bias, num_heads)
+    # A single query sees every key, however many are new.
+    first_query = 0 if k.shape[2] == q.shape[2] else k.shape[2] * maximum(2 - q.shape[2], 0)
+    if past_key is not None and past_value is not None:
+        k, v = ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
+        first_query += past_key.shape[2]
+    elif past_key is not None or past_value is not None:
+        raise ModelError("past_key and past_value must be given together")
+    scores = _masked(plus(scaled_scores(q, k, scale), score_bias), mask, mask_filter_value)
+    scores = _causal(scores, first_query) if unidirectional else scores
+    yield from (attend(scores, v), k, v)
+    yield cast(scores, q.dtype)
+
+
+def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:
+    """All three, or the last two, may come as one tensor `[batch, length, heads, 3 or 2, width]`."""
+    *separate, last = (x for x in (query, key, value) if x is not None)
+    if len(separate) == 2:
+        return [*separate, last]
+    if last is value or last.ndim != 5 or last.shape[3] != 3 - len(separate):
+        raise ModelError(f"the key or the value is missing, and {last.type} doesn't hold it")
+    return [*separate, *(ops.flatten(x, 2) for x in ops.unstack(last, axis=3))]
+
+
+def _with_heads(qkv: Sequence[Value], bias: Value | None, heads: int) -> list[Value]:
+    """Keys and values that have heads already come from an earlier step, which added their bias."""
+    for x in qkv:
+        require_rank(x, 3, 4)
+    widths = [x.shape[2] if x.ndim == 3 else x.shape[1] * x.shape[3] for x in qkv]
+    biases = [None] * 3 if bias is None else ops.split(bias, widths, axis=0)
+    return [
+        x if x.ndim == 4 else split_heads(biased(x, own), heads) for x, own in zip(qkv, biases, strict=True)
+    ]
+
+
+def _rotary_angles(first: Size, length: Size, width: int) -> Value:
+    speeds = ops.constant(_ROTARY_BASE ** (np.arange(0, width, 2) / -width), dtypes.float32)
+    return cast(ops.iota(length) + first, dtypes.float32)[None, :, None] * speeds
+
+
+def _causal(scores: Value, first_query: Size) -> Value:
+    if first_query == 0:
+        return causal_mask(scores)  # which lets the kernel skip blocks
+    queries, keys = scores.shape[2:]
+    return ops.where(ops.iota(keys) <= ops.iota(queries)[:, None] + first_query, scores, -math.inf)
+
+
+def _masked(scores: Value, mask: Value | None, penalty: float) -> Value:
+    if mask is None:
+        return scores
+    require_rank(mask, 1, 4)
+    batch, _, queries, keys = scores.shape
+    if mask.ndim == 1:
+        is_seen = _between_bounds(mask, batch, keys)
+    elif mask.ndim == 4:  # one for the longest sequence, of which the queries are the latest rows
+        is_seen = mask[:, :, keys - queries : keys, :keys] > 0
+    else:
+        is_seen = (mask[:, None, None] if mask.ndim == 2 else mask[:, None]) > 0
+    return plus(scores, ops.where(is_seen, ops.constant(0, scores.dtype), penalty))
+
+
+def _between_bounds(bounds: Value, batch: Size, keys: Size) -> Value:
+    """`bounds` has where each sequence ends. Where each starts may follow, or offsets that we don't need."""
+    [count], places = bounds.shape, ops.iota(keys)
+    if count == batch:
+        return places < along(bounds, 0, 4)
+    forms = any_of(*(equal(count, size) for size in (batch, 2 * batch, 3 * batch + 2)))
+    bounds = requiring(bounds, forms, "a mask of rank 1 has batch, 2*batch or 3*batch + 2 elements")
+    ends, starts = ops.unstack(ops.reshape(ops.pad(bounds, (0, 2 * batch - count)), (2, batch, 1, 1, 1)))
+    has_starts = ops.equal(ops.size_value(count), ops.size_value(2 * batch))
+    return (places < ends) & (places >= ops.where(has_starts, starts, 0))

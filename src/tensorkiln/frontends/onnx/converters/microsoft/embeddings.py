@@ -1,0 +1,104 @@
+"""Embeddings of tokens and of their positions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.errors import ModelError
+from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choose, require_rank
+from tensorkiln.frontends.onnx.converters.microsoft.heads import merge_heads, split_heads
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.ir import Value
+from tensorkiln.ops._requirements import fixed_size, requiring, requiring_shape
+from tensorkiln.symbolic import at_least
+
+
+def look_up(table: Value, ids: Value) -> Value:
+    """Rows of `table`. Unlike in Gather a negative id is an error, so it is moved out of range."""
+    ids = cast(ids, dtypes.int64)
+    return ops.take(table, ops.where(ids < 0, ops.size_value(table.shape[0]), ids), axis=0)
+
+
+@converts("com.microsoft.EmbedLayerNormalization")
+def embed_layer_norm(
+    ids: Value,
+    segment_ids: Value | None = None,
+    words: Value | None = None,
+    places: Value | None = None,
+    segments: Value | None = None,
+    scale: Value | None = None,
+    shift: Value | None = None,
+    mask: Value | None = None,
+    positions: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> Iterator[Value]:
+    """`mask_index_type` only says whether the second output, each sequence's length, is used."""
+    if words is None or places is None:
+        raise ModelError("the word and position embeddings are both needed")
+    require_rank(ids, 2, 2)
+    total, length = look_up(words, ids), ids.shape[1]
+    if positions is None:
+        places = requiring(places, at_least(places.shape[0], length), "each token needs a position embedding")
+        total = total + ops.split(places, [length, places.shape[0] - length], axis=0)[0]
+    else:
+        total = total + look_up(places, ops.broadcast_to(positions, ids.shape))
+    if segment_ids is not None and segments is not None:
+        total = total + look_up(segments, requiring_shape(segment_ids, ids.shape, "the segment ids"))
+    elif segment_ids is not None or segments is not None:
+        raise ModelError("segment ids and their embedding must be given together")
+    yield ops.layer_norm(total, total.shape[2:], scale, shift, epsilon)
+    if mask is None:
+        yield ops.zeros(ids.shape[:1], dtype=dtypes.int32)
+    else:
+        is_token = ops.equal(requiring_shape(mask, ids.shape, "the mask"), 1)
+        yield cast(ops.count_nonzero(is_token, axis=1), dtypes.int32)
+    yield total
+
+
+@converts("com.microsoft.RotaryEmbedding")
+def rotary_embedding(
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    """Packed batches need nothing of their own, since every token has its position."""
+    choose("scale", scale, {1.0: "none"})
+    require_rank(x, 3, 4)
+    require_rank(cos, 2, 2)
+    heads = x
+    if x.ndim == 3:
+        heads = split_heads(x, num_heads or fixed_size(x, 2) // max(2 * fixed_size(cos, 1), 1))
+    batch, _, length, width = heads.shape
+    if positions.ndim < 2:  # that of the first token
+        positions = as_scalar(positions) + ops.iota(length)[None]
+    else:
+        positions = requiring_shape(positions, (batch, length), "the positions")
+    half = (rotary_embedding_dim or width) // 2
+    cos, sin = (look_up(table, positions)[..., :half] for table in (cos, sin))
+    rotated = rotate(heads, requiring_shape(cos, (*positions.shape, half), "cos"), sin, interleaved)
+    return rotated if x.ndim == 4 else merge_heads(rotated)
+
+
+def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+    """Turn pairs of each head's first elements, by angles that are given as `[batch, length, pairs]`."""
+    pairs, working = cos.shape[-1], dtypes.computed_as(x.dtype)
+    x = requiring(x, at_least(x.shape[3], 2 * pairs), f"a head must hold the {pairs} pairs that are rotated")
+    turned, kept = ops.split(x, [2 * pairs, x.shape[3] - 2 * pairs], axis=3)
+    axis = 4 if interleaved else 3
+    paired = ops.reshape(cast(turned, working), (*x.shape[:3], *((pairs, 2) if interleaved else (2, pairs))))
+    real, imaginary = ops.unstack(paired, axis=axis)
+    cos, sin = cast(cos, working)[:, None], cast(requiring_shape(sin, cos.shape, "sin"), working)[:, None]
+    paired = ops.stack([real * cos - imaginary * sin, imaginary * cos + real * sin], axis=axis)
+    turned = cast(ops.flatten(paired, 3), x.dtype)
+    return turned if kept.shape[3] == 0 else ops.concat([turned, kept], axis=3)

@@ -1,0 +1,54 @@
+"""What the attention operators share. A tensor with heads is `[batch, heads, length, width]`."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.errors import InvalidValueError
+from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank
+from tensorkiln.ir import Value
+from tensorkiln.ops._requirements import requiring, requiring_shape
+from tensorkiln.symbolic import equal
+
+
+def split_heads(x: Value, heads: int) -> Value:
+    require_rank(x, 3, 3)
+    if heads < 1:
+        raise InvalidValueError(f"the number of heads must be positive, not {heads}")
+    batch, length, hidden = x.shape
+    x = requiring(x, equal(hidden % heads, 0), f"{heads} heads don't divide the last axis")
+    return ops.permute_dims(ops.reshape(x, (batch, length, heads, hidden // heads)), (0, 2, 1, 3))
+
+
+def merge_heads(x: Value) -> Value:
+    return ops.flatten(ops.permute_dims(x, (0, 2, 1, 3)), 2)
+
+
+def scaled_scores(q: Value, k: Value, scale: float) -> Value:
+    """In at least float32. A `scale` of 0 stands for the usual one."""
+    working, (batch, heads, _, width) = dtypes.computed_as(q.dtype), q.shape
+    k = requiring_shape(k, (batch, heads, k.shape[2], width), "the keys")
+    scores = cast(q, working) @ ops.matrix_transpose(cast(k, working))
+    if scale or (isinstance(width, int) and width):
+        return scores * (scale or 1 / math.sqrt(width))  # type: ignore[arg-type]
+    return scores * ops.rsqrt(ops.astype(width, working))
+
+
+def plus(scores: Value, bias: Value | None) -> Value:
+    """The sum keeps the very sizes of `scores`, by which the product is found when attention is fused."""
+    if bias is None:
+        return scores
+    require_rank(bias, 4, 4)
+    shape = tuple(1 if own == 1 else full for own, full in zip(bias.shape, scores.shape, strict=True))
+    exact = (*bias.shape[:2], *shape[2:])
+    bias = ops.reshape(requiring_shape(bias, exact, "a mask or bias of the scores"), exact)
+    return scores + ops.broadcast_to(cast(bias, scores.dtype), shape)
+
+
+def attend(scores: Value, v: Value) -> Value:
+    """The result of attention, with its heads merged."""
+    batch, heads, _, keys = scores.shape
+    v = requiring_shape(v, (batch, heads, keys, v.shape[3]), "the values")
+    return merge_heads(cast(ops.softmax(scores, axis=-1) @ cast(v, scores.dtype), v.dtype))
