@@ -15,7 +15,7 @@ from tensorkiln.base.errors import ModelError, UnsupportedError, located
 from tensorkiln.frontends.onnx.functions import LocalFunctions, instantiate
 from tensorkiln.frontends.onnx.inputs import declare_inputs
 from tensorkiln.frontends.onnx.items import Item, Tensors, named_tensors, tensors_in
-from tensorkiln.frontends.onnx.loading import load
+from tensorkiln.frontends.onnx.loading import Source, load
 from tensorkiln.frontends.onnx.ordering import describe, in_order
 from tensorkiln.frontends.onnx.registry import Converter, find_converter, find_nonstandard_converter
 from tensorkiln.frontends.onnx.schemas import domain_of, find_schema, opsets_of
@@ -42,7 +42,7 @@ class _Setting(NamedTuple):
 
 
 def import_model(
-    model: str | os.PathLike[str] | onnx.ModelProto,
+    model: str | os.PathLike[str] | onnx.ModelProto | Source,
     shapes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
 ) -> Graph:

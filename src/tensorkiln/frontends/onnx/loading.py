@@ -22,7 +22,9 @@ class Source:
     folder: Path | None  # where its external data is
 
 
-def load(model: str | os.PathLike[str] | onnx.ModelProto) -> Source:
+def load(model: str | os.PathLike[str] | onnx.ModelProto | Source) -> Source:
+    if isinstance(model, Source):
+        return model
     if isinstance(model, onnx.ModelProto):
         _require_complete(model, "the model")
         return Source(model, "the model", None)
@@ -39,6 +41,10 @@ def _parse(path: Path) -> onnx.ModelProto:
         content = path.read_bytes()
     except (OSError, ValueError) as error:
         raise FileError(f"can't read {subject}: {getattr(error, 'strerror', error)}") from None
+    return parse(content, subject)
+
+
+def parse(content: bytes, subject: str) -> onnx.ModelProto:
     if not content:
         raise ModelError(f"{subject} is empty")
     if content.startswith(LFS_POINTER):
