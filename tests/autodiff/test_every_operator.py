@@ -20,8 +20,10 @@ def test_every_primitive_that_can_pass_a_float_on_has_a_rule():
     without = {name for name, op in REGISTRY.items() if op.body is None and op not in RULES}
     leaves = {"input", "constant", "iota", "size_value"}
     no_floats = {"argsort", "signbit", "equal", "not_equal", "less", "less_equal", "trunc_divide"}
+    no_floats |= {"distinct_rows", "non_max_suppression"}
     made_by_passes = {"attention", "attention_scores", "transform_tiles"}
     refused = {"if", "loop", "field", "field_size"}
+    refused |= {"determinant"}
     found = {name for name in without if not name.startswith("bitwise")}
     assert found == leaves | no_floats | made_by_passes | refused
 

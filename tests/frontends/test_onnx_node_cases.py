@@ -13,7 +13,7 @@ from tensorkiln.frontends.onnx import ConstantNeededError, import_model
 from tensorkiln.frontends.onnx.registry import CONVERTERS
 
 # Their expected values rest on one random generator or one order of rounding.
-UNDEFINED = re.compile("test_(training_dropout|logsoftmax_small.*float16.*expanded)")
+UNDEFINED = re.compile("test_(bernoulli|training_dropout|logsoftmax_small.*float16.*expanded)")
 
 
 def as_array(value):
@@ -35,7 +35,8 @@ def agree(result, wanted, case):
     if wanted.dtype.kind in "biu":
         return np.array_equal(result, wanted)
     rtol = max(case.rtol, {"bfloat16": 2**-6, "float16": 2**-9}.get(wanted.dtype.name, 0))
-    return np.allclose(result.astype(float), wanted.astype(float), rtol, 1e-6, equal_nan=True)
+    atol = 2e-3 if case.name.startswith(("test_dft", "test_stft")) else 1e-6  # sums in the thousands cancel
+    return np.allclose(result.astype(float), wanted.astype(float), rtol, atol, equal_nan=True)
 
 
 def is_right_with_sequences(case):

@@ -10,8 +10,8 @@ from tests.frontends.onnx_models import parse
 def test_one_error_lists_all_that_is_unsupported():
     text = """(float[2,2] x, string[2] words) => (y) {
         [broken] a = Reshape(x, x)
-        [first] b = Det(x)
-        [second] c = Det(x)
+        [first] b = ImageDecoder(x)
+        [second] c = ImageDecoder(x)
         [custom] d = vendor.Magic(x)
         [narrow] e = Cast<to = 17>(x)
         [odd] y = Relu<slope = 2>(x) }"""
@@ -19,7 +19,7 @@ def test_one_error_lists_all_that_is_unsupported():
         import_model(parse(text))
     assert str(refusal.value).splitlines()[1:] == [
         "  dtype string: input 'words'",
-        "  operator Det: Det node 'first', Det node 'second'",
+        "  operator ImageDecoder: ImageDecoder node 'first', ImageDecoder node 'second'",
         "  operator vendor.Magic: Magic node 'custom'",
         "  dtype float8e4m3fn: Cast node 'narrow'",
         "  attribute 'slope' of Relu: Relu node 'odd'",
@@ -27,8 +27,8 @@ def test_one_error_lists_all_that_is_unsupported():
 
 
 def test_the_list_reaches_into_functions():
-    functions = '<domain: "local", opset_import: ["" : 21]> Volume (x) => (y) { [inner] y = Det(x) }'
-    with pytest.raises(UnsupportedError, match="Det node 'inner' of function 'Volume'"):
+    functions = '<domain: "local", opset_import: ["" : 21]> Volume (x) => (y) { [inner] y = ImageDecoder(x) }'
+    with pytest.raises(UnsupportedError, match="ImageDecoder node 'inner' of function 'Volume'"):
         import_model(parse("(float[2,2] x) => (y) { y = local.Volume(x) }", functions=functions))
 
 
@@ -58,7 +58,7 @@ def test_opsets_out_of_range(opset):
         ("y = Softmax<axis = 1.5>(x)", ModelError, "'axis' must have type INT"),
         ("y = Softmax<axis = 3>(x)", ShapeError, "axis 3 is out of range"),
         ('y = Gelu<approximate = "fast">(x)', UnsupportedError, "approximate = 'fast'"),
-        ("y, i = MaxPool<kernel_shape = [1]>(x)", UnsupportedError, "output 'i' is not supported"),
+        ("y = Det(x)", ShapeError, "must be square"),
         ("y = Squeeze(x)", UnsupportedError, "whether n is 1"),
     ],
 )

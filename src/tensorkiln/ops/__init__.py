@@ -1,7 +1,7 @@
 """Every operator. Names and arguments follow the Python Array API where it has them, else PyTorch."""
 
 from tensorkiln.ir.leaves import constant
-from tensorkiln.ops import _control, _methods  # noqa: F401 (engine files name its operators)
+from tensorkiln.ops import _control, _methods, _serial  # noqa: F401 (engine files name its operators)
 from tensorkiln.ops._activations import (
     celu,
     elu,

@@ -63,14 +63,14 @@ def interpolate(
             widened(as_floats(x)),
         )
         for axis, each in changed.items():
-            result = blend_neighbours(result, axis, each.new, locate(each), weigh)
+            result = blend_neighbours(result, axis, locate(each).places(each.new), weigh)
         return cast(result, x.dtype)
     if align_corners is not None:
         raise InvalidValueError(f"align_corners means nothing in mode {mode!r}")
     if mode == "area":
         return adaptive_avg_pool(x, [each.new for each in stretches])
     for axis, each in changed.items():
-        x = pick_nearest(x, axis, each.new, COORDINATES[_NEAREST[mode]](each), ROUNDINGS["floor"])
+        x = pick_nearest(x, axis, COORDINATES[_NEAREST[mode]](each).places(each.new), ROUNDINGS["floor"])
     return x
 
 

@@ -90,6 +90,12 @@ def max_pool(
     return _windows(x, kernel_size, stride, padding, dilation, ceil_mode).reduce(x, "max")
 
 
+def sum_pool(
+    x: Value, kernel_size: ShapeLike, stride: Steps, padding: PaddingLike, dilation: Steps, ceil_mode: bool
+) -> Value:
+    return _windows(x, kernel_size, stride, padding, dilation, ceil_mode).reduce(x, "sum")
+
+
 @inlined
 def avg_pool(
     x: Operand,

@@ -9,14 +9,19 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
 from tensorkiln.ir.node import Value
 from tensorkiln.ops._axes import along
 from tensorkiln.ops._elementwise import clip
 from tensorkiln.ops._gather import advanced_index
 from tensorkiln.ops._operands import cast
-from tensorkiln.ops._scalar import add, where
+from tensorkiln.ops._reductions import folded
+from tensorkiln.ops._scalar import add, equal, floor, where
 from tensorkiln.ops._views import iota
-from tensorkiln.symbolic import Size, maximum, minimum
+from tensorkiln.symbolic import Size, ceil_div, maximum, minimum
+
+_FINEST_FRACTION = 1 << 30  # of a place that is computed in floats
 
 
 class Stretch(NamedTuple):
@@ -28,12 +33,26 @@ class Stretch(NamedTuple):
     down: Size
 
 
+class Places(NamedTuple):
+    """Element i of the result lies at `top[i] / divisor` in the input."""
+
+    top: Value
+    divisor: Size
+
+    def split(self, dtype: DType) -> tuple[Value, Value]:
+        """The element at or before each place, and the fraction past it."""
+        return self.top // self.divisor, cast(self.top % self.divisor, dtype) / self.divisor
+
+
 class Line(NamedTuple):
-    """Element i of the result lies at `(slope * i + offset) / divisor` in the input."""
+    """Evenly spaced places, at `(slope * i + offset) / divisor`."""
 
     slope: Size
     offset: Size
     divisor: Size
+
+    def places(self, length: Size) -> Places:
+        return Places(iota(length) * self.slope + self.offset, self.divisor)
 
 
 Rounding: TypeAlias = Callable[[Value, Size], Value]  # of a numerator and a divisor
@@ -78,16 +97,25 @@ def cubic_weights(fraction: Value, a: float = -0.75) -> dict[int, Value]:
     return {-1: far(1 + fraction), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
 
 
-def pick_nearest(x: Value, axis: int, length: Size, line: Line, rounding: Rounding) -> Value:
-    return _sample(x, axis, rounding(iota(length) * line.slope + line.offset, line.divisor))
+def cropped_places(stretch: Stretch, start: Value, end: Value) -> tuple[Places, Value]:
+    """Places from `start` to `end`, where 0 is the first element and 1 the last; and which are in range."""
+    last, steps = stretch.old - 1, cast(iota(stretch.new), start.dtype)
+    spaced = start * last + steps * (end - start) * last / maximum(stretch.new - 1, 1)
+    places = where(equal(cast(stretch.new, dtypes.int64), 1), (start + end) / 2 * last, spaced)
+    top = cast(clip(places, 0, last) * _FINEST_FRACTION, dtypes.int64)
+    return Places(top, _FINEST_FRACTION), (places >= 0) & (places <= last)
+
+
+def pick_nearest(x: Value, axis: int, places: Places, rounding: Rounding) -> Value:
+    return _sample(x, axis, rounding(*places))
 
 
 def blend_neighbours(
-    x: Value, axis: int, length: Size, line: Line, weigh: Filter, exclude_outside: bool = False
+    x: Value, axis: int, places: Places, weigh: Filter, exclude_outside: bool = False
 ) -> Value:
     """Weighted sums of the elements around each place. Past an end, the last one repeats or is excluded."""
-    top = iota(length) * line.slope + line.offset
-    below, weights = top // line.divisor, weigh(cast(top % line.divisor, x.dtype) / line.divisor)
+    below, fraction = places.split(x.dtype)
+    weights = weigh(fraction)
     if exclude_outside:
         inside = {shift: (below + shift >= 0) & (below + shift < x.shape[axis]) for shift in weights}
         weights = {shift: where(inside[shift], weight, 0) for shift, weight in weights.items()}
@@ -97,6 +125,27 @@ def blend_neighbours(
         _sample(x, axis, below + shift) * along(weight, axis, x.ndim) for shift, weight in weights.items()
     )
     return functools.reduce(add, terms)
+
+
+def blend_widely(
+    x: Value, axis: int, places: Places, weigh: Filter, stretch: Stretch, exclude_outside: bool
+) -> Value:
+    """`blend_neighbours` with antialiasing: the filter widens by as much as the axis shrinks."""
+    below, fraction = (along(each, 0, 2) for each in places.split(x.dtype))
+    up, down = maximum(minimum(stretch.up, stretch.down), 1), maximum(stretch.down, 1)
+    reach = ceil_div(max(weigh(fraction)) * down, up)
+    shifts = iota(2 * reach) - (reach - 1)
+    # The filter's weight at a distance d is that of neighbour -floor(d) of a place with d's fraction.
+    distances = abs(cast(shifts, x.dtype) - fraction) * (cast(up, x.dtype) / down)
+    pieces = weigh(distances - floor(distances))
+    weights = functools.reduce(
+        add, (where(equal(floor(distances), -shift), pieces[shift], 0) for shift in pieces if shift <= 0)
+    )
+    sources = below + shifts
+    if exclude_outside:
+        weights = where((sources >= 0) & (sources < x.shape[axis]), weights, 0)
+    weights = weights / folded(weights, "sum", 1, keepdims=True)
+    return folded(_sample(x, axis, sources) * along(weights, axis + 1, x.ndim + 1), "sum", axis + 1)
 
 
 def _sample(x: Value, axis: int, places: Value) -> Value:

@@ -18,7 +18,7 @@ from tensorkiln.symbolic import equal
 _FULL_FLOATS = same_dtype(dtypes.FLOATS - dtypes.HALVES)
 
 
-def _square(require: Require, shape: Shape, **attrs: Any) -> Shape:
+def square_matrices(require: Require, shape: Shape, **attrs: Any) -> Shape:
     if len(shape) < 2:
         raise ShapeError("a matrix needs two axes")
     require(equal(shape[-2], shape[-1]), "the matrix must be square")
@@ -32,7 +32,7 @@ def _factor(x: Array, *, upper: bool) -> Array:
         raise InvalidValueError("cholesky: a matrix is not positive definite") from None
 
 
-@primitive(infer=tensor_rule(_FULL_FLOATS, _square), reference=_factor, traits=Trait.HOST)
+@primitive(infer=tensor_rule(_FULL_FLOATS, square_matrices), reference=_factor, traits=Trait.HOST)
 def cholesky(x: Operand, /, upper: bool = False) -> Arguments:
     """For each symmetric positive definite matrix, the lower triangular `L` with `L @ L.mT == x`.
 
@@ -42,7 +42,7 @@ def cholesky(x: Operand, /, upper: bool = False) -> Arguments:
 
 
 def _solved(require: Require, a: Shape, b: Shape, *, left: bool, **attrs: Any) -> Shape:
-    _square(require, a)
+    square_matrices(require, a)
     if len(b) < 2:
         raise ShapeError("the right-hand side needs two axes")
     require(equal(a[-1], b[-2 if left else -1]), "the right-hand side doesn't fit the matrix")

@@ -19,6 +19,7 @@ from tensorkiln.frontends.onnx.loading import Source, load
 from tensorkiln.frontends.onnx.ordering import describe, in_order
 from tensorkiln.frontends.onnx.registry import Converter, find_converter, find_nonstandard_converter
 from tensorkiln.frontends.onnx.schemas import domain_of, find_schema, opsets_of
+from tensorkiln.frontends.onnx.streams import Streams
 from tensorkiln.frontends.onnx.subgraphs import Diverged, Subgraph, free_names, rejoin
 from tensorkiln.frontends.onnx.support import node_gaps, require_support
 from tensorkiln.frontends.onnx.tensors import TensorReader, dtype_of
@@ -75,6 +76,7 @@ class _Importer:
         self._functions = functions
         self._folder = Folder()
         self._forks = 0
+        self._streams = Streams()
 
     def convert_nodes(
         self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str], setting: _Setting
@@ -179,7 +181,7 @@ class _Importer:
         if len(inputs) > len(converter.inputs) and not converter.variadic:
             raise UnsupportedError(f"at most {len(converter.inputs)} inputs are supported, not {len(inputs)}")
         named = {
-            each.name: self._subgraph(each.g, scope, setting)
+            each.name: self._subgraph(node.op_type, each.g, scope, setting)
             if each.type == AttributeProto.GRAPH
             else self._attribute(each, annotations[each.name])
             for each in node.attribute
@@ -188,6 +190,7 @@ class _Importer:
             "output_count": len(node.output),
             "read_size": self._folder.read_size,
             "folder": self._folder,
+            "streams": self._streams,
         }
         named |= {name: extra for name, extra in extras.items() if name in annotations}
         roles = itertools.chain(converter.inputs, itertools.repeat(converter.variadic or ""))
@@ -217,7 +220,7 @@ class _Importer:
             else self._folder.read(_as_tensor(item, repr(role)), annotation, role)
         )
 
-    def _subgraph(self, graph: onnx.GraphProto, scope: Scope, setting: _Setting) -> Subgraph:
+    def _subgraph(self, operator: str, graph: onnx.GraphProto, scope: Scope, setting: _Setting) -> Subgraph:
         around = {name: scope[name] for name in free_names(graph)}
         weights = {each.name: ops.constant(self._tensors.read(each)) for each in graph.initializer}
         names = [each.name for each in graph.input if each.name not in weights]
@@ -226,9 +229,10 @@ class _Importer:
             if len(inputs) != len(names):
                 raise ModelError(f"the graph {graph.name!r} must have {len(inputs)} inputs, not {len(names)}")
             inner: Scope = {**around, **weights, **dict(zip(names, inputs, strict=True))}
-            return self.convert_nodes(graph.node, inner, [each.name for each in graph.output], setting)
+            with self._streams.inside(operator, inputs):
+                return self.convert_nodes(graph.node, inner, [each.name for each in graph.output], setting)
 
-        return Subgraph(convert, tensors_in(around.values()))
+        return Subgraph(convert, [*tensors_in(around.values()), *self._streams.iterations])
 
     def _attribute(self, attribute: AttributeProto, annotation: str) -> Any:
         if attribute.ref_attr_name:

@@ -13,7 +13,8 @@ attribute's name, so one converter serves both. The annotation says what an inpu
 
 More keywords are there for the asking. `output_count` is the number of the node's outputs, `read_size`
 turns a scalar that the converter has computed into a size, and `folder` answers other questions about
-values. A converter with optional outputs yields them, so that those which no one asks for are never built.
+values. `streams` gives a random operator its key. A converter with optional outputs yields them,
+so that those which no one asks for are never built.
 
 An operator of another domain is named in full, as "com.microsoft.Gelu". One that ONNX Runtime writes into
 the default domain, where the standard lacks it, has the prefix "unofficial.".

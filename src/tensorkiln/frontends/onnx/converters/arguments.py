@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sized
 from typing import TypeVar
 
 from tensorkiln import ops
+from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ShapeError, UnsupportedError
 from tensorkiln.ir import Value
@@ -17,6 +18,27 @@ T = TypeVar("T")
 
 def cast(x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else ops.astype(x, dtype)
+
+
+def widened(x: Value) -> Value:
+    """`x` in the dtype that it is computed in."""
+    return cast(x, dtypes.computed_as(x.dtype))
+
+
+def to_real(x: Value) -> Value:
+    """`x` as floats that hold its values, for interpolation."""
+    if x.dtype in dtypes.FLOATS:
+        return widened(x)
+    return cast(x, dtypes.float32 if x.dtype.itemsize <= 2 else dtypes.float64)
+
+
+def from_real(x: Value, dtype: DType) -> Value:
+    """An integer dtype gets the nearest value that it can hold."""
+    if dtype in dtypes.INTEGERS and x.dtype != dtype:
+        x = ops.clip(
+            ops.round(x), *(float(dtypes.reduction_identity(kind, dtype)) for kind in ("max", "min"))
+        )
+    return cast(x, dtype)
 
 
 def choose(attribute: str, given: K, choices: Mapping[K, T]) -> T:

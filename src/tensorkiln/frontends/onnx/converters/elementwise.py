@@ -9,9 +9,8 @@ from collections.abc import Callable
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
-from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choose
-from tensorkiln.frontends.onnx.registry import Floats, converts
+from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
 
 _SAME_MEANING: dict[str, Callable[..., Value]] = {
@@ -75,20 +74,6 @@ def converts_directly(table: dict[str, Callable[..., Value]]) -> None:
 
 
 converts_directly(_SAME_MEANING)
-
-
-@converts("Dropout")
-def dropout_with_float_mask(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
-    return x, ops.ones_like(x)
-
-
-@converts("Dropout", since=10)
-def dropout(
-    x: Value, ratio: Value | None = None, training_mode: Floats = (), *, seed: int = 0
-) -> tuple[Value, Value]:
-    if any(training_mode):
-        raise UnsupportedError("training_mode is on: export the model for inference")
-    return x, ops.ones_like(x, dtype=dtypes.bool_)
 
 
 @converts("Cast")

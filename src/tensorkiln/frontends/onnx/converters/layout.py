@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import InvalidValueError, ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import (
     as_matrix,
@@ -58,6 +60,12 @@ def _resolve_data(x: Value, shape: Elements, copied: Sizes, read_size: ReadSize)
         read_size(ops.where(ops.equal(element, -1), rest, element)) if isinstance(size, Value) else size
         for size, element in zip(shape, elements, strict=True)
     ]
+
+
+@converts("BitCast")
+def bitcast(x: Value, *, to: DType) -> Value:
+    bits = cast(x, dtypes.uint8) if x.dtype == dtypes.bool_ else x
+    return cast(ops.bitcast(bits, dtypes.uint8 if to == dtypes.bool_ else to), to)
 
 
 @converts("Flatten")

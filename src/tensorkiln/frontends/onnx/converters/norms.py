@@ -7,13 +7,20 @@ from collections.abc import Iterator
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
-from tensorkiln.base.errors import InvalidValueError, UnsupportedError
-from tensorkiln.frontends.onnx.converters.arguments import axis_of, cast, choose, require_rank
+from tensorkiln.base.errors import InvalidValueError
+from tensorkiln.frontends.onnx.converters.arguments import (
+    as_matrix,
+    axis_of,
+    cast,
+    choose,
+    require_rank,
+    widened,
+)
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
 
 
-def _widened(x: Value, stash_type: DType) -> Value:
+def _stashed(x: Value, stash_type: DType) -> Value:
     """Only float64 statistics ask for more than the operators give by themselves."""
     return cast(x, stash_type) if stash_type == dtypes.float64 else x
 
@@ -33,7 +40,7 @@ def layer_norm(
     stash_type: DType = dtypes.float32,
 ) -> Iterator[Value]:
     axes = tuple(range(axis_of(x, axis), x.ndim))
-    shape, wide = x.shape[axes[0] :], _widened(x, stash_type)
+    shape, wide = x.shape[axes[0] :], _stashed(x, stash_type)
     if _fit(shape, scale, bias):
         yield cast(ops.layer_norm(wide, shape, scale, bias, epsilon), x.dtype)
     else:
@@ -48,7 +55,7 @@ def layer_norm(
 def rms_norm(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType = dtypes.float32
 ) -> Value:
-    normalized = ops.rms_norm(_widened(x, stash_type), x.shape[axis_of(x, axis) :], eps=epsilon)
+    normalized = ops.rms_norm(_stashed(x, stash_type), x.shape[axis_of(x, axis) :], eps=epsilon)
     return cast(normalized, scale.dtype) * scale
 
 
@@ -64,11 +71,21 @@ def batch_norm(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Value:
+) -> Iterator[Value]:
+    require_rank(x, 1)
+    wide = widened(x)
+    # Each element of a sample is a channel of its own, unless `spatial`.
+    channels = as_matrix(wide, 1) if x.ndim == 1 or not spatial else wide
+    if not spatial:
+        scale, bias, mean, variance = map(ops.flatten, (scale, bias, mean, variance))
+    given = used = (mean, variance)
     if training_mode:
-        raise UnsupportedError("training_mode is on: export the model for inference")
-    choose("spatial", spatial, {1: "per channel"})
-    return cast(ops.batch_norm(x, mean, variance, scale, bias, eps=epsilon), x.dtype)
+        others = (0, *range(2, channels.ndim))
+        used = (ops.mean(channels, axis=others), ops.var(channels, axis=others))
+    normalized = ops.batch_norm(channels, *used, scale, bias, eps=epsilon)
+    yield cast(normalized if channels is wide else ops.reshape(normalized, x.shape), x.dtype)
+    for old, new in zip(given, used, strict=True) if training_mode else ():
+        yield cast(widened(old) * momentum + new * (1 - momentum), old.dtype)
 
 
 @converts("InstanceNormalization")
@@ -86,12 +103,12 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: DType = dtypes.float32,
 ) -> Value:
-    return cast(ops.group_norm(_widened(x, stash_type), num_groups, scale, bias, epsilon), x.dtype)
+    return cast(ops.group_norm(_stashed(x, stash_type), num_groups, scale, bias, epsilon), x.dtype)
 
 
 @converts("LpNormalization")
 def lp_normalize(x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    wide = cast(x, dtypes.computed_as(x.dtype))
+    wide = widened(x)
     total = ops.sum(choose("p", p, {1: abs(wide), 2: wide * wide}), axis=axis, keepdims=True)
     norm = total if p == 1 else ops.sqrt(total)
     return cast(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
@@ -104,7 +121,7 @@ def local_response_norm(
     require_rank(x, 2)
     if size < 1:
         raise InvalidValueError(f"size must be positive, not {size}")
-    wide, ones = cast(x, dtypes.computed_as(x.dtype)), [1] * x.ndim
+    wide, ones = widened(x), [1] * x.ndim
     window = [size if axis == 1 else 1 for axis in range(x.ndim)]
     squares = ops.window_reduce(
         wide * wide, "sum", window, ones, [((n - 1) // 2, n // 2) for n in window], ones

@@ -1,11 +1,12 @@
-"""Matrix products."""
+"""Matrix products, and the determinant."""
 
 from __future__ import annotations
 
 from tensorkiln import ops
-from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank
+from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank, widened
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._serial import determinant
 
 
 @converts("MatMul")
@@ -40,3 +41,8 @@ def _scaled(x: Value, factor: float) -> Value:
 @converts("Einsum")
 def einsum(*inputs: Value, equation: str) -> Value:
     return ops.einsum(equation, *inputs)
+
+
+@converts("Det")
+def det(x: Value) -> Value:
+    return cast(determinant(widened(x)), x.dtype)

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorkiln import ops
-from tensorkiln.base import dtypes
 from tensorkiln.base.errors import InvalidValueError, ShapeError, UnsupportedError
-from tensorkiln.frontends.onnx.converters.arguments import cast, choose, require_length, require_rank
+from tensorkiln.frontends.onnx.converters.arguments import (
+    along,
+    cast,
+    choose,
+    require_length,
+    require_rank,
+    widened,
+)
 from tensorkiln.frontends.onnx.registry import Ints, Sizes, converts
 from tensorkiln.ir import Value
-from tensorkiln.symbolic import Size, ceil_div, maximum, product
+from tensorkiln.ops._patches import locate_maxima, overlap_add, tap_places
+from tensorkiln.ops._pooling import sum_pool
+from tensorkiln.ops._requirements import as_floats, requiring, requiring_shape
+from tensorkiln.ops._sampling import deform_conv
+from tensorkiln.symbolic import Size, at_least, ceil_div, maximum, product
 
 Padding = list[tuple[Size, Size]]
 _PADS_TO_SAME = {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
@@ -22,6 +32,15 @@ class _Window(NamedTuple):
     strides: Ints
     dilations: Ints
     padding: Padding
+
+    def counts(self, space: Sizes) -> list[Size]:
+        """How many windows fit along each axis."""
+        axes = zip(space, self.spans, self.strides, self.padding, strict=True)
+        return [(before + size + after - span) // stride + 1 for size, span, stride, (before, after) in axes]
+
+    def places(self, counts: Sizes, kernel: Sizes) -> list[Value]:
+        befores = [before for before, _ in self.padding]
+        return list(map(tap_places, counts, kernel, self.strides, self.dilations, befores))
 
 
 def _given_window(x: Value, kernel: Sizes, strides: Ints, dilations: Ints, pads: Ints) -> _Window:
@@ -109,6 +128,32 @@ def conv_transpose(
     return ops.conv_transpose(x, weight, bias, window.strides, padding, extras, group, window.dilations)
 
 
+@converts("DeformConv")
+def deformable_conv(
+    x: Value,
+    weight: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    if min(group, offset_group) < 1:
+        raise InvalidValueError(f"group and offset_group must be positive, not {group}, {offset_group}")
+    kernel = _kernel_of(weight, kernel_shape)
+    window = _given_window(as_floats(x), kernel, strides, dilations, pads)
+    places = window.places(window.counts(x.shape[2:]), kernel)
+    result = deform_conv(widened(x), widened(weight), widened(offset), mask, places, group, offset_group)
+    if bias is not None:
+        result = result + along(requiring_shape(bias, weight.shape[:1], "the bias"), 1, x.ndim)
+    return cast(result, x.dtype)
+
+
 @converts("MaxPool")
 def max_pool(
     x: Value,
@@ -118,11 +163,49 @@ def max_pool(
     ceil_mode: int = 0,
     dilations: Ints = (),
     pads: Ints = (),
-    storage_order: int = 0,  # concerns only the output of indices, which is refused
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> Iterator[Value]:
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    maxima = ops.max_pool(x, kernel_shape, window.strides, window.padding, window.dilations, bool(ceil_mode))
+    yield maxima
+    yield locate_maxima(x, maxima, window.places(maxima.shape[2:], kernel_shape), bool(storage_order))
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Sizes = (),
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return ops.max_pool(x, kernel_shape, window.strides, window.padding, window.dilations, bool(ceil_mode))
+    window = _given_window(x, kernel_shape, strides, (), pads)
+    axes = zip(x.shape[2:], window.strides, window.spans, window.padding, strict=True)
+    space = [(size - 1) * stride + span - before - after for size, stride, span, (before, after) in axes]
+    shape = output_shape or (*x.shape[:2], *space)
+    require_length(x.ndim, output_shape=shape)
+    indices = requiring_shape(indices, x.shape, "the indices")
+    return ops.reshape(ops.index_put(ops.zeros(product(shape), dtype=x.dtype), [indices], x), shape)
+
+
+@converts("Col2Im")
+def columns_to_image(
+    x: Value,
+    image_shape: Sizes,
+    block_shape: Sizes,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    require_rank(x, 3, 3)
+    window = _given_window(ops.zeros((1, 1, *image_shape)), block_shape, strides, dilations, pads)
+    for taps in block_shape:
+        x = requiring(x, at_least(taps, 1), "block_shape must be positive")
+    return overlap_add(x, image_shape, window.places(window.counts(image_shape), block_shape))
 
 
 @converts("AveragePool")
@@ -165,17 +248,16 @@ def lp_pool(
     strides: Ints = (),
 ) -> Value:
     window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    choose("ceil_mode", ceil_mode, {0: "round down"})
-    means = ops.avg_pool(
-        _powers(x, p), kernel_shape, window.strides, window.padding, dilation=window.dilations
+    sums = sum_pool(
+        _powers(x, p), kernel_shape, window.strides, window.padding, window.dilations, bool(ceil_mode)
     )
-    return cast((means * product(kernel_shape)) ** (1 / p), x.dtype)
+    return cast(sums ** (1 / p), x.dtype)
 
 
 def _powers(x: Value, p: int) -> Value:
     if p < 1:
         raise InvalidValueError(f"p must be positive, not {p}")
-    return abs(cast(x, dtypes.computed_as(x.dtype))) ** p
+    return abs(widened(x)) ** p
 
 
 def _space(x: Value) -> tuple[int, ...]:

@@ -1,0 +1,67 @@
+"""Operators that need to know which element each tap of a window falls on.
+
+They take `places`: for each spatial axis a table `[window, tap]` of positions, which may lie in the padding.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tensorkiln.base import dtypes
+from tensorkiln.ir.node import Value
+from tensorkiln.ops._axes import along, moveaxis, permuted, reshaped
+from tensorkiln.ops._creation import zeros
+from tensorkiln.ops._gather import advanced_index, index_put
+from tensorkiln.ops._operands import cast
+from tensorkiln.ops._reductions import folded
+from tensorkiln.ops._requirements import requiring_shape
+from tensorkiln.ops._sampling import extended, spread, zero_edge
+from tensorkiln.ops._scalar import add, bitwise_and, equal, not_equal, where
+from tensorkiln.ops._slices import Span, sliced
+from tensorkiln.ops._views import iota
+from tensorkiln.symbolic import Size, product
+
+
+def tap_places(windows: Size, taps: Size, stride: int, dilation: int, before: Size) -> Value:
+    return along(iota(windows), 0, 2) * stride + iota(taps) * dilation - before
+
+
+def locate_maxima(x: Value, maxima: Value, places: Sequence[Value], column_major: bool) -> Value:
+    """Where in the flattened `x` each window's maximum first occurs. Each channel may be column-major."""
+    batch, channels, *space = x.shape
+    rank, area = len(space), product(space)
+    pairs = [zero_edge(spread(places[axis], axis, rank), size) for axis, size in enumerate(space)]
+    indices, insides = zip(*pairs, strict=True)
+    windows = advanced_index(x, indices, axis=2)
+    is_maximum = equal(windows, extended(maxima, rank)) | not_equal(windows, windows)
+    offsets = sum(index * product(space[axis + 1 :]) for axis, index in enumerate(indices))
+    candidates = where(functools.reduce(bitwise_and, insides) & is_maximum, offsets, area)
+    first = folded(candidates, "min", tuple(range(-rank, 0)))
+    found = first
+    if column_major:
+        coordinates = [first // product(space[axis + 1 :]) % size for axis, size in enumerate(space)]
+        found = functools.reduce(add, (at * product(space[:n]) for n, at in enumerate(coordinates)))
+    starts = extended(reshaped(iota(batch * channels), (batch, channels)), rank) * area
+    return where(first < area, starts + found, -1)  # a window may hold nothing but padding
+
+
+def overlap_add(columns: Value, space: Sequence[Size], places: Sequence[Value]) -> Value:
+    """Add `columns[batch, channels * taps, windows]` into `[batch, channels, *space]`."""
+    counts, kernel = zip(*(each.shape for each in places), strict=True)
+    batch, rank, channels = columns.shape[0], len(space), columns.shape[1] // product(kernel)
+    columns = requiring_shape(columns, (batch, channels * product(kernel), product(counts)), "the input")
+    patches = permuted(reshaped(columns, (batch, channels, product(kernel), product(counts))), (3, 2, 0, 1))
+    # What falls on the padding goes to a spare last position of its axis.
+    indices = [
+        spread(where((table >= 0) & (table < size), table, size), axis, rank)
+        for axis, (table, size) in enumerate(zip(places, space, strict=True))
+    ]
+    sums = index_put(
+        zeros((*(size + 1 for size in space), batch, channels), dtype=dtypes.computed_as(columns.dtype)),
+        indices,
+        reshaped(patches, (*counts, *kernel, batch, channels)),
+        combine="max" if columns.dtype == dtypes.bool_ else "sum",
+    )
+    image = sliced(sums, {axis: Span(0, size) for axis, size in enumerate(space)})
+    return cast(moveaxis(image, (-2, -1), (0, 1)), columns.dtype)

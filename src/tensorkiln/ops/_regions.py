@@ -1,0 +1,88 @@
+"""Pooling boxes of an image `[batch, channels, height, width]` into bins.
+
+Bins differ in size from box to box. All are read at the size of the largest, and the excess is masked.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from tensorkiln.base import dtypes
+from tensorkiln.ir.node import Value
+from tensorkiln.ops._axes import along, moveaxis
+from tensorkiln.ops._creation import full_like
+from tensorkiln.ops._elementwise import clip
+from tensorkiln.ops._gather import advanced_index, read_size
+from tensorkiln.ops._operands import cast
+from tensorkiln.ops._reductions import folded
+from tensorkiln.ops._resampling import linear_weights
+from tensorkiln.ops._sampling import as_index, extended, repeated_edge, spread, taps_around, weighted_corners
+from tensorkiln.ops._scalar import add, ceil, floor, maximum, minimum, where
+from tensorkiln.ops._views import iota
+from tensorkiln.symbolic import Size
+
+_SAMPLE_AXES = (3, 4)  # of [box, bin row, bin column, sample row, sample column, channel]
+
+
+def _extents(boxes: Value) -> list[tuple[Value, Value]]:
+    """Of boxes `x1, y1, x2, y2`, the start and end on each axis, shaped `[box, 1, 1]`."""
+    return [(extended(boxes[:, column], 2), extended(boxes[:, column + 2], 2)) for column in (1, 0)]
+
+
+def _largest(counts: Value) -> Size:
+    return read_size(maximum(folded(counts, "max", None), 0))
+
+
+def roi_align(
+    x: Value, boxes: Value, images: Value, bins: Sequence[int], samples: int, least_size: float, kind: str
+) -> Value:
+    """The "mean" or "max" of bilinear samples. A bin has `samples` on each axis, or one a pixel if that is 0.
+
+    "max" is ONNX's: it takes the largest weighted corner, not the largest sample.
+    """
+    axes, masks, counts = [], [], []
+    for axis, (start, end) in enumerate(_extents(boxes)):
+        size, step = x.shape[2 + axis], maximum(end - start, least_size) / bins[axis]
+        count = full_like(step, samples) if samples else maximum(ceil(step), 0)
+        numbers = cast(iota(samples or _largest(as_index(count))), x.dtype)
+        corners = start + cast(along(iota(bins[axis]), 0, 2), x.dtype) * step
+        place = spread(corners + (numbers + 0.5) * step / maximum(count, 1), axis, 2)
+        taps = taps_around(clip(place, 0, size - 1), size, linear_weights, repeated_edge)
+        axes.append([tap._replace(inside=(place >= -1) & (place <= size)) for tap in taps])
+        masks.append(spread(numbers < count, axis, 2))
+        counts.append(extended(count, 1))
+    terms = weighted_corners(moveaxis(x, 1, -1), [extended(_from_front(images, x), 4)], axes)
+    is_sample, count = extended(masks[0] & masks[1], 1), counts[0] * counts[1]
+    if kind == "mean":
+        sums = folded(where(is_sample, functools.reduce(add, terms), 0), "sum", _SAMPLE_AXES)
+        return moveaxis(sums / maximum(count, 1), -1, 1)
+    return _maxima(functools.reduce(maximum, terms), is_sample, count > 0)
+
+
+def roi_pool(x: Value, boxes: Value, images: Value, bins: Sequence[int]) -> Value:
+    """The largest pixel of each bin, or 0 if it has none. The boxes are whole pixels, both ends included."""
+    indices, masks, filled = [], [], []
+    for axis, (start, end) in enumerate(_extents(boxes)):
+        size, step = x.shape[2 + axis], maximum(end - start + 1, 1) / bins[axis]
+        numbers = cast(along(iota(bins[axis]), 0, 2), x.dtype)
+        first = clip(as_index(start + floor(numbers * step)), 0, size)
+        stop = clip(as_index(start + ceil((numbers + 1) * step)), 0, size)
+        pixels = first + iota(_largest(stop - first))
+        indices.append(spread(minimum(pixels, size - 1), axis, 2))
+        masks.append(spread(pixels < stop, axis, 2))
+        filled.append(spread(first < stop, axis, 2))
+    values = advanced_index(moveaxis(x, 1, -1), [extended(_from_front(images, x), 4), *indices])
+    return _maxima(values, extended(masks[0] & masks[1], 1), (filled[0] & filled[1])[..., 0])
+
+
+def _from_front(images: Value, x: Value) -> Value:
+    """A negative image number must be out of range, and not count from the end."""
+    images = cast(images, dtypes.int64)
+    return where(images < 0, images - x.shape[0], images)
+
+
+def _maxima(values: Value, is_sample: Value, has_samples: Value) -> Value:
+    maxima = folded(where(is_sample, values, -math.inf), "max", _SAMPLE_AXES)
+    return moveaxis(where(has_samples, maxima, 0), -1, 1)
