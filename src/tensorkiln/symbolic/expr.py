@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 from tensorkiln.base.errors import ShapeError
 
@@ -20,16 +20,43 @@ if TYPE_CHECKING:
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
+Memory: TypeAlias = "dict[Hashable, Any] | None"
+Question = TypeVar("Question", bound=Callable[..., Any])
 
-# A model's layers repeat, so the compiler asks the algebra the same few questions again and again.
-remembered = functools.lru_cache(maxsize=1 << 14)
+
+def remembered(function: Question) -> Question:
+    """A model's layers repeat, so the compiler asks the algebra the same few questions again and again.
+
+    A size read from data keeps its graph alive, weights and all. Answers that mention one are kept in
+    its own `memory`, and go when it does.
+    """
+    shared = functools.lru_cache(maxsize=1 << 14)(function)
+
+    @functools.wraps(function)
+    def ask(*sizes: Size) -> Any:
+        for size in sizes:
+            if isinstance(size, Expr) and (memory := size.memory) is not None:
+                if (question := (function, sizes)) not in memory:
+                    memory[question] = function(*sizes)
+                return memory[question]
+        return shared(*sizes)
+
+    return cast(Question, ask)
+
+
+def _memory_among(sizes: Iterable[Size | None]) -> Memory:
+    for size in sizes:
+        if isinstance(size, Expr) and size.memory is not None:
+            return size.memory
+    return None
 
 
 class Expr:
     """A sum of terms that is not a constant. Build one with arithmetic on symbols."""
 
-    __slots__ = ("key", "symbols", "terms")
+    __slots__ = ("key", "memory", "symbols", "terms")
     key: str  # spells the structure without ambiguity, so it serves equality, hashing and order
+    memory: Memory  # see `remembered`
     symbols: frozenset[Symbol]
     terms: Terms
 
@@ -38,12 +65,16 @@ class Expr:
         self.terms = {atoms: terms[atoms] for _, atoms in spelled}
         self.key = "+".join(f"{terms[atoms]}*{text}" for text, atoms in spelled)
         self.symbols = frozenset().union(*(atom.symbols for atoms in terms for atom in atoms))
+        self.memory = _memory_among(atom for atoms in terms for atom in atoms)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.key == other.key
 
     def __hash__(self) -> int:
         return hash(self.key)
+
+    def __reduce__(self) -> tuple[type[Expr], tuple[object, ...]]:
+        return Expr, (self.terms,)
 
     def __add__(self, other: Size) -> Size:
         return _add(self, other, 1) if isinstance(other, int | Expr) else NotImplemented
@@ -117,6 +148,7 @@ class Symbol(Atom):
         self.key = repr(name) if extent is None else f"{name!r}<({key_of(extent)})"
         self.terms = {(self,): 1}
         self.symbols = frozenset({self})
+        self.memory = _memory_among([extent]) if source is None else {}
 
     def __repr__(self) -> str:
         return self.name
@@ -135,6 +167,7 @@ class Call(Atom):
         self.key = f"{function}({','.join(map(key_of, operands))})"
         self.terms = {(self,): 1}
         self.symbols = frozenset().union(*map(symbols_of, operands))
+        self.memory = _memory_among(operands)
 
     def __repr__(self) -> str:
         if self.function in ("//", "%"):
