@@ -7,6 +7,7 @@ algebra tells whether an access is consecutive, reversed, uniform or scattered.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -29,7 +30,9 @@ from tensorkiln.symbolic import (
     substitute,
     symbols_of,
 )
-from tensorkiln.symbolic.expr import terms_of
+from tensorkiln.symbolic.expr import Atom, Call, atoms_of, terms_of
+
+_FIRST_LANE = Symbol("first lane")
 
 
 class Lanes(NamedTuple):
@@ -48,6 +51,7 @@ class Scope(Evaluation[Reg]):
         self.lanes: Lanes | None = None
         self._registers |= frame.sizes
         self._linear: dict[Size, tuple[Reg, Size] | None] = {}
+        self._divided: tuple[dict[Atom, Size], ...] = ()  # divisions that were done once for all lanes
         self._integers = Arithmetic(self.code.constant, operator.floordiv, operator.mod, Reg.min, Reg.max)
 
     def nested(self) -> Scope:
@@ -78,13 +82,83 @@ class Scope(Evaluation[Reg]):
         if not provably(length < lanes * unroll):
             whole = stop if length % (lanes * unroll) == 0 else stop - (stop & (lanes * unroll - 1))
             for position in self.code.range(start, whole, lanes * unroll):
-                yield self.spread(axis, position, lanes * unroll)
+                yield from self.spread(axis, position, lanes * unroll)._variants()
             start = whole
         if length % (lanes * unroll) != 0:
             for position in self.code.range(start, stop, lanes):
                 yield self.spread(axis, position, lanes, stop if is_ragged else None)
 
+    # Vectors that stay inside one row
+
+    def _variants(self) -> Iterator[Scope]:
+        """This scope, and where addresses divide the lanes' axis, a faster one for the usual case.
+
+        A flattened view finds its row and column by division. Most vectors lie inside one row, so one scalar
+        division serves all their lanes, and their accesses are consecutive again.
+        """
+        usual, conditions = self.nested(), []
+        while division := usual._next_division():
+            conditions.append(usual._divide_once(*division))
+        if not conditions:
+            yield self
+            return
+        for position in self.kernel.find("holds"):  # nor do most vectors reach into padding
+            if ends := usual._at_both_ends(usual._resolved(self.kernel.body[position].index)):
+                conditions += [usual.size(end) >= 0 for end in ends]
+                usual.provide(position, self.code.constant(True, dtypes.bool_))
+        for is_usual in self.code.either(functools.reduce(operator.and_, conditions)):
+            yield usual if is_usual else self
+
+    def _next_division(self) -> tuple[Size, Size] | None:
+        """A dividend that moves evenly along the lanes, and its divisor, if that may span many vectors."""
+        if self.lanes is None:
+            return None
+        axis, _, count, _ = self.lanes
+        sizes = [self._resolved(each.index) for each in self.kernel.body if axis in symbols_of(each.index)]
+        while sizes:
+            for call in atoms_of(sizes.pop()):
+                if not isinstance(call, Call):
+                    continue
+                sizes += call.operands
+                if call.function in ("//", "%") and self._is_uniform(symbols_of(divisor := call.operands[1])):
+                    # `_linearize` needs no branch for a multiple of the vector's length.
+                    is_worth_it = divisor % count != 0 and not provably(divisor < 4 * count)
+                    if is_worth_it and self._at_both_ends(call.operands[0]):
+                        return call.operands[0], divisor
+        return None
+
+    def _divide_once(self, top: Size, divisor: Size) -> Reg:
+        """Divide in the first lane only. The result tells whether all lanes have that quotient."""
+        ends = self._at_both_ends(top)
+        assert ends is not None
+        first, last = ends
+        quotient, remainder = (Symbol(f"{name} {len(self._divided)}") for name in ("quotient", "remainder"))
+        self._registers[quotient] = self.size(first // divisor)
+        self._registers[remainder] = self.size(first - quotient * divisor)
+        self._divided += (
+            {Call("//", top, divisor): quotient, Call("%", top, divisor): remainder + top - first},
+        )
+        in_last_lane = self.size(remainder + last - first)
+        return (in_last_lane >= 0) & (in_last_lane < self.size(divisor))
+
+    def _at_both_ends(self, size: Size) -> tuple[Size, Size] | None:
+        """`size` in the first lane and in the last, if it moves between them in constant steps."""
+        assert self.lanes is not None
+        axis, start, count, _ = self.lanes
+        stride = stride_along(size, axis)
+        if not isinstance(stride, int) or stride == 0 or not self._is_uniform(symbols_of(size) - {axis}):
+            return None
+        self._registers[_FIRST_LANE] = start
+        first = substitute(size, {axis: _FIRST_LANE})
+        return first, first + stride * (count - 1)
+
+    def _is_uniform(self, symbols: Iterable[Symbol]) -> bool:
+        return all(symbol in self._registers and self._registers[symbol].lanes == 1 for symbol in symbols)
+
     # Sizes and addresses
+
+    def _resolved(self, size: Size) -> Size:
+        return functools.reduce(substitute, self._divided, super()._resolved(size))
 
     def size(self, size: Size) -> Reg:
         return compute(self._resolved(size), self._registers.__getitem__, self._integers)
