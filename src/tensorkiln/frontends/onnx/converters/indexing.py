@@ -43,7 +43,7 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    combine = choose("reduction", reduction, _COMBINERS)
+    combine = _combiner(x, reduction)
     return _scatter(
         lambda into, new: ops.scatter(into, axis, indices, new, combine=combine), x, updates, reduction
     )
@@ -51,10 +51,16 @@ def scatter_elements(
 
 @converts("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    combine = choose("reduction", reduction, _COMBINERS)
+    combine = _combiner(x, reduction)
     return _scatter(
         lambda into, new: ops.scatter_nd(into, indices, new, combine=combine), x, updates, reduction
     )
+
+
+def _combiner(x: Value, reduction: str) -> str:
+    combine = choose("reduction", reduction, _COMBINERS)
+    # Booleans add by "or" and multiply by "and".
+    return {"sum": "max", "prod": "min"}.get(combine, combine) if x.dtype == dtypes.bool_ else combine
 
 
 def _scatter(write: Callable[[Value, Value], Value], x: Value, updates: Value, reduction: str) -> Value:
