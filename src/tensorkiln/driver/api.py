@@ -25,16 +25,24 @@ if TYPE_CHECKING:
 Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | Graph"
 
 
+# A child that is forked during another thread's compile has no thread that would end the pause.
+_pauses: list[None] = []
+os.register_at_fork(after_in_child=lambda: gc.enable() if _pauses else None)
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Compiling makes many objects and few cycles. Searching them again and again is time lost."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    _pauses.append(None)
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _pauses.pop()
 
 
 @_collector_paused()

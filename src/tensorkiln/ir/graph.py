@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.base.lazy import cached_property
 from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.node import Node, post_order
@@ -65,7 +65,7 @@ class Graph:
     def _results(self) -> list[Node]:
         return [*self.outputs.values(), *self.updates.values()]
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[Node]:
         """Every node, after its operands and after the source of any size that it mentions."""
         return post_order([*self.inputs, *self._sizes.values(), *self._results()])

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
-import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorkiln.base.dtypes import DType
+from tensorkiln.base.lazy import cached_property
 from tensorkiln.program.scalar import Instruction
 from tensorkiln.symbolic import Size, Symbol, symbols_of
 
@@ -80,14 +80,14 @@ class Kernel:
     sizes: tuple[Symbol, ...] = ()
     panel: int = 0  # if not 0, a contraction's `rhs` is packed: [columns / panel, *depth, panel]
 
-    @functools.cached_property
+    @cached_property
     def name(self) -> str:
         return f"{self.kind.value}_{hashlib.sha256(str(self).encode()).hexdigest()[:16]}"
 
     def find(self, op: str) -> list[int]:
         return [position for position, instruction in enumerate(self.body) if instruction.op == op]
 
-    @functools.cached_property
+    @cached_property
     def inputs(self) -> list[tuple[int, ...]]:
         """For each instruction, those that it needs: its arguments, and the positions in its index."""
         checked = {self.body[position].attr[0]: position for position in self.find("checked")}
@@ -96,7 +96,7 @@ class Kernel:
             for each in self.body
         ]
 
-    @functools.cached_property
+    @cached_property
     def varies(self) -> list[frozenset[Symbol]]:
         """For each instruction, the axes along which its value may change."""
         loops, axes = self.loops, frozenset(self.loops.axes)
@@ -116,7 +116,7 @@ class Kernel:
             )
         return varies
 
-    @functools.cached_property
+    @cached_property
     def usual_inputs(self) -> list[tuple[int, ...]]:
         """`inputs`, less what a `rarely` needs only rarely."""
         pairs = zip(self.body, self.inputs, strict=True)

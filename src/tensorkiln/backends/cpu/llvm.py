@@ -22,9 +22,25 @@ VERSION = f"llvmlite {llvmlite.__version__}"
 
 # Threads that interleaved their Python work would each wait for the GIL after every call into LLVM.
 _turn = threading.Lock()
-os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
+_generating: set[threading.Event] = set()
 _idle_machines: defaultdict[Target, list[Any]] = defaultdict(list)
 _library_numbers = itertools.count()
+
+
+def _before_fork() -> None:
+    """Wait until no other thread is inside LLVM, or the child would inherit locks that nobody releases."""
+    _turn.acquire()
+    for done in list(_generating):
+        done.wait()
+    llvm.ffi.lib._lock.__enter__()
+
+
+def _after_fork() -> None:
+    llvm.ffi.lib._lock.__exit__()
+    _turn.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @functools.cache
@@ -67,7 +83,12 @@ def object_code(write: Callable[[], Module], target: Target) -> bytes:
         idle = _idle_machines[target]
         machine = idle.pop() if idle else _machine(target)
         prepared = _prepared(write(), machine)
-    code = _generate(machine, prepared)
+        _generating.add(done := threading.Event())
+    try:
+        code = _generate(machine, prepared)
+    finally:
+        done.set()
+        _generating.remove(done)
     idle.append(machine)
     return code
 

@@ -75,3 +75,7 @@ class Pool:
                     ctypes.byref(ctypes.c_void_p()), None, ctypes.c_void_p(self._worker), slot
                 )
                 self.threads = number + 1
+
+
+# Another thread may have held the lock.
+os.register_at_fork(after_in_child=lambda: setattr(Pool, "_creation", threading.Lock()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ import numpy as np
 
 import tensorkiln as tk
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, OutOfRangeError
+from tensorkiln.base.lazy import cached_property
 from tensorkiln.compat._missing import NotOfferedError
 from tensorkiln.compat.tvm._numbers import COMPARISONS, Number, Variable, calculate, convert, unique_name
 from tensorkiln.compat.tvm._types import AnyType, DataType, PrimType, TupleType, Type, as_type, is_float
@@ -40,7 +40,7 @@ class Expr:
     def ty(self) -> Type:
         return self._type
 
-    @functools.cached_property
+    @cached_property
     def _type(self) -> Type:
         return self._infer()
 
