@@ -1,0 +1,15 @@
+"""Graphs on which the fuzzer found a fault, one for each kind."""
+
+import numpy as np
+import pytest
+
+import tensorkiln as tk
+from tests.frontends.onnx_models import parse
+
+
+@pytest.mark.parametrize(("reduction", "wanted"), [("add", [1, 1, 0]), ("mul", [0, 0, 0])])
+def test_scatter_combines_booleans(reduction, wanted, target):
+    model = parse(f"""(bool[3] x, int64[3] i, bool[3] u) => (bool[3] y)
+        {{ y = ScatterElements<reduction = "{reduction}">(x, i, u) }}""")
+    x, updates = np.array([True, False, False]), np.array([False, True, True])
+    assert tk.compile(model, target=target)(x, np.array([0, 1, 1]), updates).tolist() == wanted
