@@ -6,7 +6,7 @@ compiled again when one of those changes.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,30 +15,22 @@ from onnx import helper
 from onnx.backend import base
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
-from tensorkiln.driver import api
 from tensorkiln.driver.backends import can_run
-from tensorkiln.driver.engine import Engine
-from tensorkiln.frontends.onnx import ConstantNeededError, is_supported
+from tensorkiln.driver.model_runner import ModelRunner
+from tensorkiln.frontends.onnx import is_supported
+from tensorkiln.frontends.onnx.loading import load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
-
-_KEPT_ENGINES = 16
 
 
 class _Prepared(base.BackendRep):
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._model, self._options = model, options
-        self._fixed: set[str] = set()
-        self._engines: dict[Hashable, Engine] = {}
+        self._model, self._runner = model, ModelRunner(load(model), **options)
 
     def run(self, inputs: Any, **unused: Any) -> tuple[Any, ...]:
         """`inputs` is a list or a dict. A sequence is a list, and an empty optional is None."""
-        feeds, shapes = self._flatten(self._by_name(inputs))
-        engine = self._engine(feeds, shapes)
-        results = engine.run({name: array for name, array in feeds.items() if name not in self._fixed})
-        outputs = self._model.graph.output
-        named: Any = base.namedtupledict("Outputs", [each.name for each in outputs])
-        return named(*(_regroup(each, results) for each in outputs))  # type: ignore[no-any-return]
+        named: Any = base.namedtupledict("Outputs", [each.name for each in self._model.graph.output])
+        return named(*self._runner.run(self._by_name(inputs)))  # type: ignore[no-any-return]
 
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, Mapping):
@@ -51,53 +43,6 @@ class _Prepared(base.BackendRep):
         if len(inputs) != len(names):
             raise ArgumentError(f"the model takes the inputs {names}, but was given {len(inputs)}")
         return dict(zip(names, inputs, strict=True))
-
-    def _flatten(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The tensors to feed, and the `shapes` option for what the model's declarations leave open."""
-        declared = {each.name: each.type for each in self._model.graph.input}
-        feeds: dict[str, Any] = {}
-        shapes: dict[str, Any] = {}
-        for name, value in given.items():
-            kind = declared.get(name, onnx.TypeProto())
-            kind = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
-            if value is None:
-                shapes[name] = None
-            elif kind.HasField("sequence_type"):
-                feeds |= {f"{name}[{number}]": np.asarray(each) for number, each in enumerate(value)}
-                shapes[name] = tuple(np.shape(each) for each in value)
-            else:
-                feeds[name] = np.asarray(value)
-                if name in declared and not kind.tensor_type.HasField("shape"):
-                    shapes[name] = np.shape(value)
-        return feeds, shapes
-
-    def _engine(self, feeds: Mapping[str, Any], shapes: Mapping[str, Any]) -> Engine:
-        while True:
-            constants = {name: feeds[name] for name in sorted(self._fixed) if name in feeds}
-            key = (*shapes.items(), *((name, x.shape, x.tobytes()) for name, x in constants.items()))
-            try:
-                engine = self._engines.pop(key, None) or api.compile(
-                    self._model, shapes=shapes, constants=constants, **self._options
-                )
-            except ConstantNeededError as error:
-                if not (wanted := feeds.keys() & set(error.inputs) - self._fixed):
-                    raise
-                self._fixed |= wanted
-                continue
-            self._engines = dict([*self._engines.items()][1 - _KEPT_ENGINES :]) | {key: engine}
-            return engine
-
-
-def _regroup(declared: onnx.ValueInfoProto, results: Mapping[str, Any]) -> Any:
-    name = declared.name
-    if name in results:
-        return results[name]
-    if f"{name}[:]" in results:
-        return list(map(np.asarray, results[f"{name}[:]"]))
-    elements: list[Any] = []
-    while (element := f"{name}[{len(elements)}]") in results:
-        elements.append(results[element])
-    return elements if elements or declared.type.HasField("sequence_type") else None
 
 
 def _target(device: str) -> str:

@@ -1,4 +1,4 @@
-"""The interfaces of CINN, TVM Relax and TensorRT-LLM, translated onto tensorkiln.
+"""The interfaces of CINN, TVM Relax, TensorRT-LLM and ONNX Runtime, translated onto tensorkiln.
 
 This package is also a program, `python -m tensorkiln.compat`, and a plugin, `pytest -p tensorkiln.compat`.
 """

@@ -10,6 +10,7 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from tensorkiln.base.errors import InvalidValueError
 from tensorkiln.compat._missing import missing_module
 
 HOME = "tensorkiln.compat."
@@ -17,23 +18,32 @@ SYSTEMS = frozenset({"cinn", "polygraphy", "tensorrt", "tensorrt_llm", "tvm"})
 TEST_HELPERS = frozenset({"op_test", "op_test_helper", "utils", "utils.util"})
 
 
-def install() -> None:
+def install(*, onnxruntime: bool = False) -> None:
     """Make `cinn`, `tvm`, `tensorrt_llm`, `tensorrt` and `polygraphy` import the facades.
 
     They do so even where the real systems are installed. The test helpers `op_test`, `op_test_helper` and
     `utils.util` become ours only where nothing else has those names. Calling this again does nothing.
+
+    `onnxruntime` is taken over only on request, since programs use the real one as their reference.
     """
-    if not any(isinstance(finder, FacadeFinder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, FacadeFinder())
+    finder = next((each for each in sys.meta_path if isinstance(each, FacadeFinder)), None)
+    if finder is None:
+        sys.meta_path.insert(0, finder := FacadeFinder())
+    if onnxruntime:
+        if (imported := sys.modules.get("onnxruntime")) and not imported.__name__.startswith(HOME):
+            raise InvalidValueError("the real onnxruntime is imported already: call install() before that")
+        finder.systems |= {"onnxruntime"}
 
 
 class FacadeFinder(MetaPathFinder, Loader):
     """Resolves `tvm.relax` to the very module `tensorkiln.compat.tvm.relax`, so no class exists twice."""
 
+    systems = SYSTEMS
+
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        is_system = fullname.partition(".")[0] in SYSTEMS
+        is_system = fullname.partition(".")[0] in self.systems
         if not is_system and (fullname not in TEST_HELPERS or self._found_elsewhere(fullname, path)):
             return None
         facade = importlib.util.find_spec(HOME + fullname)

@@ -13,10 +13,11 @@ from tensorkiln.compat._host_torch import keep_torch_on_host
 from tensorkiln.compat._targets import cpu_stands_in, let_cpu_stand_in
 
 _CPU_HELP = "run what is meant for a GPU on the CPU: lift CUDA gates and keep torch tensors on the host"
+_ONNXRUNTIME_HELP = "make `import onnxruntime` give the facade too"
 
 
-def _prepare(cpu: bool) -> None:
-    install()
+def _prepare(cpu: bool, onnxruntime: bool = False) -> None:
+    install(onnxruntime=onnxruntime)
     if cpu and not cpu_stands_in():
         let_cpu_stand_in()
         keep_torch_on_host()
@@ -25,16 +26,17 @@ def _prepare(cpu: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m tensorkiln.compat",
-        usage="%(prog)s [-h] [--cpu] SCRIPT [ARGUMENT ...]",
-        description="Run a program written for CINN, TVM Relax or TensorRT-LLM on tensorkiln.",
+        usage="%(prog)s [-h] [--cpu] [--onnxruntime] SCRIPT [ARGUMENT ...]",
+        description="Run a program written for CINN, TVM Relax, TensorRT-LLM or ONNX Runtime on tensorkiln.",
     )
     parser.add_argument("--cpu", action="store_true", help=_CPU_HELP)
+    parser.add_argument("--onnxruntime", action="store_true", help=_ONNXRUNTIME_HELP)
     parser.add_argument("command", nargs=argparse.PARSER, metavar="SCRIPT", help="a file, then its arguments")
     options = parser.parse_args()
     script = Path(options.command[0])
     if not script.is_file():
         parser.error(f"there is no file {script}")
-    _prepare(options.cpu)
+    _prepare(options.cpu, options.onnxruntime)
     sys.argv = options.command
     if not sys.flags.safe_path:
         sys.path[0] = str(script.resolve().parent)  # as `python SCRIPT` has it

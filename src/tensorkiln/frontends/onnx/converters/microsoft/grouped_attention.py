@@ -1,4 +1,4 @@
-"""GroupQueryAttention: groups of query heads share a cache, which each sequence has filled to its own length."""
+"""GroupQueryAttention: query heads share a cache, which each sequence has filled to its own length."""
 
 from __future__ import annotations
 

@@ -1,0 +1,45 @@
+"""ONNX Runtime's interface for inference: `import tensorkiln.compat.onnxruntime as ort`."""
+
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.onnxruntime import capi  # noqa: F401 (programs reach it as an attribute)
+from tensorkiln.compat.onnxruntime._descriptions import ModelMetadata, NodeArg
+from tensorkiln.compat.onnxruntime._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from tensorkiln.compat.onnxruntime._providers import get_all_providers, get_available_providers, get_device
+from tensorkiln.compat.onnxruntime._session import InferenceSession
+from tensorkiln.compat.onnxruntime._values import IOBinding, OrtValue
+
+__version__ = "1.32.0"  # the release whose interface this is: programs compare it to find features
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+__getattr__ = not_offered(__name__)

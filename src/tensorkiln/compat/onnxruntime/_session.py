@@ -1,0 +1,187 @@
+"""`InferenceSession`: a model, and the engines that it has been compiled into."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import external_data_helper
+
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
+from tensorkiln.compat.onnxruntime._descriptions import ModelMetadata, NodeArg, describe_model, describe_value
+from tensorkiln.compat.onnxruntime._options import RunOptions, SessionError, SessionOptions
+from tensorkiln.compat.onnxruntime._providers import TARGETS, Providers, Settings, usable
+from tensorkiln.compat.onnxruntime._values import IOBinding, OrtValue, wrapped
+from tensorkiln.driver.files import replacing
+from tensorkiln.driver.model_runner import ModelRunner
+from tensorkiln.frontends.onnx.functions import LocalFunctions
+from tensorkiln.frontends.onnx.loading import Source, load, parse
+from tensorkiln.frontends.onnx.support import require_support
+
+_OVERRIDABLE_SINCE = 4  # older files had to list every initializer as an input
+
+
+class MissingInputError(ArgumentError, ValueError):
+    """ONNX Runtime raises a ValueError for this."""
+
+
+class InferenceSession:
+    """Compiles its model when it is made. Any number of threads may run it at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Settings] | None = None,
+        **unused: Any,
+    ) -> None:
+        self._source = _read(path_or_bytes)
+        self._options = sess_options or SessionOptions()
+        model = self._source.model
+        require_support(self._source, LocalFunctions(model.functions))
+        weights = {each.name for each in model.graph.initializer}
+        inputs = list(map(describe_value, model.graph.input))
+        self._inputs = [each for each in inputs if each.name not in weights]
+        self._overridable = [
+            each for each in inputs if each.name in weights and model.ir_version >= _OVERRIDABLE_SINCE
+        ]
+        self._outputs = list(map(describe_value, model.graph.output))
+        self._places = {each.name: place for place, each in enumerate(self._outputs)}
+        self._optional = {each.name: None for each in self._inputs if each.type.startswith("optional")}
+        self._required = {each.name for each in self._inputs} - self._optional.keys()
+        self._providers = usable(providers, provider_options)
+        self._start(trusts_names=True)
+        if self._options.optimized_model_filepath:
+            _save(self._source, Path(self._options.optimized_model_filepath))
+
+    def _start(self, *, trusts_names: bool) -> None:
+        source = self._source if trusts_names else _without_size_names(self._source)
+        target, threads = TARGETS[next(iter(self._providers))], self._options.intra_op_num_threads or None
+        runner = ModelRunner(source, target=target, threads=threads)
+        runner.prepare()
+        self._runner, self._trusts_names = runner, trusts_names
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The named outputs, or all. A sequence is a list, and an empty optional is None."""
+        if run_options is not None and run_options.terminate:
+            raise SessionError("the run's options have terminate set")
+        for name in output_names or ():
+            if name not in self._places:
+                raise InvalidValueError(f"there is no output {name!r}. The outputs are {list(self._places)}")
+        if not hasattr(input_feed, "items"):
+            raise ArgumentError(f"input_feed must be a dict, not {type(input_feed).__name__}")
+        feeds: dict[str, Any] = dict(self._optional)
+        for name, value in input_feed.items():
+            feeds[name] = value.numpy() if isinstance(value, OrtValue) else value
+        if not feeds.keys() >= self._required:
+            raise MissingInputError(f"the inputs {sorted(self._required - feeds.keys())} are missing")
+        try:
+            results = self._runner.run(feeds)
+        except ShapeError:
+            if not _names_mislead(self._inputs, feeds):
+                raise
+            # ONNX Runtime lets sizes of one name differ, so files in use do get their names wrong.
+            if self._trusts_names:
+                self._start(trusts_names=False)
+            results = self._runner.run(feeds)
+        return [results[self._places[name]] for name in output_names] if output_names else results
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(wrapped, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._deliver(self.run(iobinding._output_names(), iobinding._inputs, run_options))
+
+    def get_inputs(self) -> list[NodeArg]:
+        return copy.deepcopy(self._inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return describe_model(self._source.model)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        """The first one runs the whole model."""
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return copy.deepcopy(self._providers)
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Settings] | None = None
+    ) -> None:
+        previous, self._providers = self._providers, usable(providers, provider_options)
+        if next(iter(previous)) != next(iter(self._providers)):
+            self._start(trusts_names=self._trusts_names)
+
+    def disable_fallback(self) -> None:
+        """A run that fails is never tried again on another provider, whichever of these two is called."""
+
+    enable_fallback = disable_fallback
+
+
+def _read(model: str | bytes | os.PathLike[str]) -> Source:
+    if isinstance(model, bytes):
+        return load(parse(model, "the model"))
+    if not isinstance(model, str | os.PathLike):
+        raise ArgumentError(f"a model is a path or bytes, not {type(model).__name__}")
+    return load(model)
+
+
+def _names_mislead(inputs: Sequence[NodeArg], feeds: Mapping[str, Any]) -> bool:
+    """Whether one name is declared for sizes that differ."""
+    sizes = {
+        (name, size)
+        for each in inputs
+        if each.shape
+        for name, size in zip(each.shape, np.shape(feeds[each.name]), strict=False)
+        if isinstance(name, str)
+    }
+    return len(sizes) > len(dict(sizes))
+
+
+def _without_size_names(source: Source) -> Source:
+    model = copy.deepcopy(source.model)
+    for each in model.graph.input:
+        for dim in each.type.tensor_type.shape.dim:
+            dim.ClearField("dim_param")
+    return replace(source, model=model)
+
+
+def _save(source: Source, path: Path) -> None:
+    """Programs ask for an optimised copy so as to open it next time. An unchanged one serves that end."""
+    model = copy.deepcopy(source.model)
+    if any(map(external_data_helper.uses_external_data, model.graph.initializer)):
+        external_data_helper.load_external_data_for_model(model, str(source.folder))
+        path.with_name(weights := f"{path.name}.data").unlink(missing_ok=True)  # onnx would append to it
+        onnx.save(model, path, "protobuf", save_as_external_data=True, location=weights)
+        return
+    with replacing(path) as file:
+        file.write(model.SerializeToString())

@@ -1,0 +1,130 @@
+"""`OrtValue` and `IOBinding`, for tensors on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import ShapeError, UnsupportedError
+from tensorkiln.compat.onnxruntime._options import SessionError
+from tensorkiln.frontends.onnx.tensors import dtype_name, dtype_of
+
+
+def _require_host(device_type: str) -> None:
+    if device_type != "cpu":
+        raise UnsupportedError(
+            f"an OrtValue lives on the host, not on {device_type!r}: to keep tensors on a GPU, use tk.compile"
+        )
+
+
+class OrtValue:
+    """It shares the memory of the array that it is made from."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @classmethod
+    def ortvalue_from_numpy(cls, array: Array, /, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+        _require_host(device_type)
+        return cls(np.asarray(array))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Any, element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        _require_host(device_type)
+        return cls(np.zeros(shape, dtype_of(element_type) if isinstance(element_type, int) else element_type))
+
+    def numpy(self) -> Array:
+        return self._array
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        return f"tensor({dtype_name(helper.np_dtype_to_tensor_dtype(self._array.dtype))})"
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def update_inplace(self, array: Array) -> None:
+        if (array.dtype, array.shape) != (self._array.dtype, self._array.shape):
+            given, own = (f"{x.dtype}{list(x.shape)}" for x in (array, self._array))
+            raise ShapeError(f"an OrtValue that is {own} can't be given a {given}")
+        self._array[...] = array
+
+
+def wrapped(result: Any) -> OrtValue:
+    if not isinstance(result, np.ndarray):
+        raise UnsupportedError("an OrtValue holds only a tensor: get sequences and optionals from run()")
+    return OrtValue(result)
+
+
+class IOBinding:
+    """The inputs of a run, and the places for its outputs."""
+
+    def __init__(self, session: object) -> None:
+        self._inputs: dict[str, Array | OrtValue] = {}
+        self._places: dict[str, OrtValue | None] = {}  # None leaves it to the run to make one
+        self._results: list[OrtValue] = []
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        self._inputs[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self._inputs[name] = ortvalue
+
+    def bind_input(self, name: str, *arguments: object, **keywords: object) -> None:
+        raise UnsupportedError(f"{name!r} can't be bound to an address: use bind_cpu_input")
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: object = None,
+        shape: object = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        _require_host(device_type)
+        if buffer_ptr is not None:
+            raise UnsupportedError(f"{name!r} can't be bound to an address: use bind_ortvalue_output")
+        self._places[name] = None
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._places[name] = ortvalue
+
+    def get_outputs(self) -> list[OrtValue]:
+        return list(self._results)
+
+    def copy_outputs_to_cpu(self) -> list[Array]:
+        return [each.numpy().copy() for each in self._results]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs = {}
+
+    def clear_binding_outputs(self) -> None:
+        self._places, self._results = {}, []
+
+    def synchronize_inputs(self) -> None:
+        """Nothing is ever under way between calls."""
+
+    synchronize_outputs = synchronize_inputs
+
+    def _output_names(self) -> list[str]:
+        if not self._places:
+            raise SessionError("no output is bound")
+        return list(self._places)
+
+    def _deliver(self, results: list[Any]) -> None:
+        self._results = []
+        for place, result in zip(self._places.values(), map(wrapped, results), strict=True):
+            if place is not None:
+                place.update_inplace(result.numpy())
+            self._results.append(place or result)

@@ -1,0 +1,8 @@
+"""Where ONNX Runtime keeps its exceptions."""
+
+from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat.onnxruntime.capi import onnxruntime_pybind11_state
+
+__all__ = ["onnxruntime_pybind11_state"]
+
+__getattr__ = not_offered(__name__)

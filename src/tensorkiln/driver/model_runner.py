@@ -1,0 +1,145 @@
+"""Running an ONNX model for callers who can't be asked for `shapes` and `constants`.
+
+Other runtimes' interfaces hand over nothing but a model and its inputs. So the inputs supply whatever
+compiling turns out to need, and the model is compiled again when that part of them changes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import ArgumentError, UnsupportedError
+from tensorkiln.driver import api
+from tensorkiln.driver.engine import Engine
+from tensorkiln.frontends.onnx import ConstantNeededError, import_model
+from tensorkiln.frontends.onnx.loading import Source
+from tensorkiln.frontends.onnx.tensors import DTYPES
+
+_KEPT_ENGINES = 16
+
+
+class _Input(NamedTuple):
+    dtype: DType | None
+    is_sequence: bool
+    needs_shape: bool  # it has no declared rank, or is a weight unless `shapes` names it
+
+
+class _Constant(NamedTuple):
+    """An input's value, in a form that can be a key."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    content: bytes
+
+
+class ModelRunner:
+    """Any number of threads may run it at once. `options` are those of `compile`."""
+
+    def __init__(self, source: Source, **options: Any) -> None:
+        graph = source.model.graph
+        self._weights = {each.name for each in graph.initializer}
+        self._inputs = {each.name: _input(each.type, each.name in self._weights) for each in graph.input}
+        self._outputs = [(each.name, each.type.HasField("sequence_type")) for each in graph.output]
+        self._compiled = functools.lru_cache(_KEPT_ENGINES)(functools.partial(_compile, source, options))
+        self._fixed: tuple[str, ...] = ()
+        self._fixes_sizes = False
+
+    def prepare(self) -> None:
+        """Compile now, unless that must wait for the inputs."""
+        needed = (each for name, each in self._inputs.items() if name not in self._weights)
+        if not any(each.is_sequence or each.needs_shape for each in needed):
+            with suppress(UnsupportedError):  # `run` raises it again if the inputs don't help
+                self._compiled((), ())
+
+    def run(self, given: Mapping[str, Any]) -> list[Any]:
+        """The outputs in the model's order. A sequence is a list, and an empty optional is None."""
+        feeds, shapes = self._flatten(given)
+        engine, constants = self._engine(feeds, shapes)
+        for each in constants:
+            del feeds[each.name]
+        results = engine.run(feeds)
+        return [_regroup(name, is_sequence, results) for name, is_sequence in self._outputs]
+
+    def _flatten(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The tensors to feed, and the `shapes` option for what the model's declarations leave open."""
+        feeds: dict[str, Any] = {}
+        shapes: dict[str, Any] = {}
+        for name, value in given.items():
+            if (declared := self._inputs.get(name)) is None:
+                raise ArgumentError(f"there is no input {name!r}. The inputs are {list(self._inputs)}")
+            if value is None:
+                shapes[name] = None
+            elif declared.is_sequence:
+                elements = [_as_array(each, name, declared.dtype) for each in value]
+                feeds |= {f"{name}[{number}]": each for number, each in enumerate(elements)}
+                shapes[name] = tuple(each.shape for each in elements)
+            else:
+                feeds[name] = _as_array(value, name, declared.dtype)
+                if declared.needs_shape:
+                    shapes[name] = feeds[name].shape
+        return feeds, shapes
+
+    def _engine(self, feeds: dict[str, Any], shapes: dict[str, Any]) -> tuple[Engine, tuple[_Constant, ...]]:
+        fixed, fixes_sizes = self._fixed, self._fixes_sizes
+        while True:
+            arrays = ((name, feeds[name]) for name in fixed if name in feeds)
+            constants = tuple(_Constant(name, x.dtype, x.shape, x.tobytes()) for name, x in arrays)
+            if fixes_sizes:
+                shapes |= {name: x.shape for name, x in feeds.items() if name in self._inputs}
+            try:
+                engine = self._compiled(tuple(sorted(shapes.items())), constants)
+            except ConstantNeededError as error:
+                if not (wanted := feeds.keys() & set(error.inputs) - set(fixed)):
+                    raise
+                fixed += tuple(sorted(wanted))
+            except UnsupportedError:  # some structure may hang on a size
+                if fixes_sizes:
+                    raise
+                fixes_sizes = True
+            else:
+                self._fixed, self._fixes_sizes = fixed, fixes_sizes
+                return engine, constants
+
+
+def _input(declared: onnx.TypeProto, is_weight: bool) -> _Input:
+    declared = declared.optional_type.elem_type if declared.HasField("optional_type") else declared
+    is_sequence = declared.HasField("sequence_type")
+    tensor = (declared.sequence_type.elem_type if is_sequence else declared).tensor_type
+    return _Input(DTYPES.get(tensor.elem_type), is_sequence, is_weight or not tensor.HasField("shape"))
+
+
+def _as_array(value: Any, name: str, dtype: DType | None) -> Any:
+    """Python's numbers and lists take the declared dtype. An array keeps its own, which must be that one."""
+    try:
+        return np.asarray(value, None if hasattr(value, "dtype") else dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"input {name!r} can't be read as an array of {dtype}: {error}") from None
+
+
+def _compile(
+    source: Source,
+    options: Mapping[str, Any],
+    shapes: tuple[tuple[str, Any], ...],
+    constants: tuple[_Constant, ...],
+) -> Engine:
+    values = {each.name: np.frombuffer(each.content, each.dtype).reshape(each.shape) for each in constants}
+    return api.compile(import_model(source, dict(shapes), values), **options)
+
+
+def _regroup(name: str, is_sequence: bool, results: Mapping[str, Any]) -> Any:
+    if name in results:
+        return results[name]
+    if f"{name}[:]" in results:
+        return list(map(np.asarray, results[f"{name}[:]"]))
+    elements: list[Any] = []
+    while (element := f"{name}[{len(elements)}]") in results:
+        elements.append(results[element])
+    return elements if elements or is_sequence else None
