@@ -1,7 +1,8 @@
-"""Element types. A dtype is NumPy's, with bfloat16 from `ml_dtypes`."""
+"""Element types. A dtype is NumPy's, with bfloat16 and the narrow ones from `ml_dtypes`."""
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -26,6 +27,11 @@ float16: DType = np.dtype("float16")
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
+int4: DType = np.dtype(ml_dtypes.int4)
+uint4: DType = np.dtype(ml_dtypes.uint4)
+uint2: DType = np.dtype(ml_dtypes.uint2)
+float4_e2m1fn: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+float8_e8m0fnu: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 BOOL = frozenset({bool_})
 SIGNED = frozenset({int8, int16, int32, int64})
@@ -37,25 +43,55 @@ NUMBERS = INTEGERS | FLOATS
 BITS = INTEGERS | BOOL
 ALL = NUMBERS | BOOL
 
-_BY_NAME = {dtype.name: dtype for dtype in ALL}
+# The narrow dtypes are only stored, moved and converted. An element takes a byte, however few bits it uses.
+FLOAT8 = frozenset(np.dtype(f"float8_{layout}") for layout in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"))
+NARROW_FLOATS = FLOAT8 | {float8_e8m0fnu, float4_e2m1fn, np.dtype("float6_e2m3fn"), np.dtype("float6_e3m2fn")}
+NARROW_INTEGERS = frozenset({int4, uint4, np.dtype(ml_dtypes.int2), uint2})
+NARROW = NARROW_FLOATS | NARROW_INTEGERS
+STORABLE = ALL | NARROW
+
+_BY_NAME = {dtype.name: dtype for dtype in STORABLE}
 
 
-def as_dtype(spelling: DTypeLike) -> DType:
+def as_dtype(spelling: DTypeLike, among: frozenset[DType] = ALL) -> DType:
     """The supported dtype that a name, a NumPy dtype or a scalar type stands for."""
-    try:
-        return _BY_NAME[np.dtype(spelling).name if spelling is not None else ""]
-    except (TypeError, ValueError, KeyError):
-        raise ArgumentError(f"dtype {spelling!r} is not one of {describe(ALL)}") from None
+    with contextlib.suppress(TypeError, ValueError, KeyError):
+        if (dtype := _BY_NAME[np.dtype(spelling).name if spelling is not None else ""]) in among:
+            return dtype
+    raise ArgumentError(f"dtype {spelling!r} is not one of {describe(among)}")
+
+
+def as_storable(spelling: DTypeLike) -> DType:
+    """`as_dtype`, where the narrow ones will do too."""
+    return as_dtype(spelling, STORABLE)
+
+
+def refuse_narrow(dtype: DType | None) -> None:
+    if dtype in NARROW:
+        raise ArgumentError(f"{dtype} only stores values: to compute, convert them with astype or dequantize")
 
 
 def describe(dtypes: frozenset[DType]) -> str:
-    ordered = sorted(dtypes, key=lambda dtype: (dtype in FLOATS, dtype.kind, dtype.itemsize))
-    return ", ".join(dtype.name for dtype in ordered)
+    def rank(dtype: DType) -> tuple[object, ...]:
+        return dtype in NARROW, dtype in FLOATS | NARROW_FLOATS, dtype.kind, dtype.itemsize, dtype.name
+
+    return ", ".join(dtype.name for dtype in sorted(dtypes, key=rank))
+
+
+def bits_in(dtype: DType) -> int:
+    if dtype not in NARROW:
+        return 8 * dtype.itemsize
+    return int(ml_dtypes.iinfo(dtype).bits if dtype in NARROW_INTEGERS else ml_dtypes.finfo(dtype).bits)
 
 
 def computed_as(dtype: DType) -> DType:
     """float16 and bfloat16 only store values: arithmetic on them is done in float32."""
     return float32 if dtype in HALVES else dtype
+
+
+def held_as(dtype: DType) -> DType:
+    """Back ends know nothing of the narrow dtypes: to them such an element is a byte."""
+    return uint8 if dtype in NARROW else dtype
 
 
 def signed_like(dtype: DType) -> DType:
@@ -70,6 +106,8 @@ def promote(a: DType, b: DType) -> DType:
     """The Array API's promotion. Between kinds, where it is silent, the higher kind wins as in PyTorch."""
     if a == b:
         return a
+    refuse_narrow(a)
+    refuse_narrow(b)
     if (a in FLOATS) != (b in FLOATS):
         return a if a in FLOATS else b
     if a in FLOATS:

@@ -59,7 +59,7 @@ def input(
         sizes = as_shape(shape)
         if any(isinstance(size, int) and size < 0 for size in sizes):
             raise ShapeError(f"input {name!r} has a negative size in {list(sizes)}: give that size a name")
-    return parameter(name, TensorType(None if dtype is None else dtypes.as_dtype(dtype), sizes, device))
+    return parameter(name, TensorType(None if dtype is None else dtypes.as_storable(dtype), sizes, device))
 
 
 def _constant_type(*, value: Array) -> Inferred:
@@ -73,11 +73,11 @@ def constant(value: Any, dtype: DTypeLike | None = None) -> Arguments:
     A writable array is copied, so that changing it later changes no graph; a read-only one is shared.
     """
     try:
-        array = np.asarray(value, None if dtype is None else dtypes.as_dtype(dtype))
+        array = np.asarray(value, None if dtype is None else dtypes.as_storable(dtype))
     except (OverflowError, ValueError) as error:
         raise InvalidValueError(str(error)) from None
     is_python = isinstance(value, float | list | tuple) and not isinstance(value, np.generic)
     wanted = dtypes.float32 if dtype is None and is_python and array.dtype == dtypes.float64 else array.dtype
-    array = array.astype(dtypes.as_dtype(wanted), copy=array.flags.writeable)
+    array = array.astype(dtypes.as_storable(wanted), copy=array.flags.writeable)
     array.flags.writeable = False
     return Arguments(value=array)

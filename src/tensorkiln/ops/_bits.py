@@ -5,7 +5,7 @@ from __future__ import annotations
 from numpy.typing import DTypeLike
 
 from tensorkiln.base import dtypes
-from tensorkiln.base.dtypes import INTEGERS, NUMBERS, DType
+from tensorkiln.base.dtypes import INTEGERS, NARROW, NUMBERS, DType, bits_in
 from tensorkiln.base.errors import ArgumentError
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Trait, primitive
@@ -15,10 +15,10 @@ from tensorkiln.ops._rules import check_dtype, like_input, same_shape, tensor_ru
 
 
 def _reinterpreted(x: DType | None, *, dtype: DType) -> DType:
-    check_dtype(x, NUMBERS)
-    check_dtype(dtype, NUMBERS, "the new dtype")
-    if x is not None and x.itemsize != dtype.itemsize:
-        raise ArgumentError(f"{dtype} has {8 * dtype.itemsize} bits, but the operand has {8 * x.itemsize}")
+    check_dtype(x, NUMBERS | NARROW)
+    check_dtype(dtype, NUMBERS | NARROW, "the new dtype")
+    if x is not None and bits_in(x) != bits_in(dtype):
+        raise ArgumentError(f"{dtype} has {bits_in(dtype)} bits, but the operand has {bits_in(x)}")
     return dtype
 
 
@@ -29,7 +29,7 @@ def _reinterpreted(x: DType | None, *, dtype: DType) -> DType:
 )
 def bitcast(x: Operand, dtype: DTypeLike, /) -> Arguments:
     """The same bits, read as another dtype of the same width."""
-    return Arguments(as_value(x), dtype=dtypes.as_dtype(dtype))
+    return Arguments(as_value(x), dtype=dtypes.as_storable(dtype))
 
 
 @composite(infer=like_input(INTEGERS), traits=Trait.ELEMENTWISE)

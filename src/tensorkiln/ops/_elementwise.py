@@ -22,7 +22,7 @@ def _bind_stop_gradient(x: Operand, /) -> Arguments:
     return Arguments(as_value(x))
 
 
-stop_gradient = Operator("stop_gradient", _bind_stop_gradient, like_input(dtypes.ALL), body=lambda x: x)
+stop_gradient = Operator("stop_gradient", _bind_stop_gradient, like_input(dtypes.STORABLE), body=lambda x: x)
 
 
 @inlined

@@ -79,7 +79,8 @@ def _scattered_dtype(
     x: DType | None, updates: DType | None, *indices: DType | None, combine: str
 ) -> DType | None:
     _gathered_dtype(x, *indices)
-    return same_dtype(dtypes.NUMBERS if combine in ("sum", "prod") else dtypes.ALL)(x, updates)
+    allowed = {"replace": dtypes.STORABLE, "sum": dtypes.NUMBERS, "prod": dtypes.NUMBERS}
+    return same_dtype(allowed.get(combine, dtypes.ALL))(x, updates)
 
 
 def _scattered(require: Require, shape: Shape, updates: Shape, *indices: Shape, combine: str) -> Shape:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -33,9 +34,11 @@ def size_value(size: SizeLike) -> Arguments:
 
 
 def _convert(x: Array, *, dtype: DType) -> Array:
-    if x.dtype not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
+    if x.dtype in dtypes.NARROW and x.dtype != dtype:
+        x = x.astype(np.int8 if x.dtype in dtypes.NARROW_INTEGERS else np.float32)
+    if x.dtype not in dtypes.FLOATS or dtype not in dtypes.INTEGERS | dtypes.NARROW_INTEGERS:
         return x.astype(dtype)
-    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    limits, wide = ml_dtypes.iinfo(dtype), x.astype(np.float64)
     too_high = wide >= float(limits.max)
     inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, float(limits.min))).astype(dtype)
     return np.where(too_high, dtype.type(limits.max), inside)
@@ -46,7 +49,7 @@ def _convert(x: Array, *, dtype: DType) -> Array:
 )
 def astype(x: Operand, dtype: DTypeLike, /) -> Arguments:
     """Convert to `dtype`. Floats become integers by truncating; they saturate, and NaN gives 0."""
-    return Arguments(as_value(x), dtype=dtypes.as_dtype(dtype))
+    return Arguments(as_value(x), dtype=dtypes.as_storable(dtype))
 
 
 def as_value(x: Operand) -> Value:
@@ -76,7 +79,10 @@ def cast(x: Operand, dtype: DType) -> Value:
             return constant(x, dtype)
     value = as_value(x)
     current = known_dtype(value)
-    return value if current is not None and current == dtype else astype(value, dtype)
+    if current is not None and current == dtype:
+        return value
+    dtypes.refuse_narrow(current)  # only an `astype` that the user wrote converts one
+    return astype(value, dtype)
 
 
 def widened(x: Value) -> Value:
@@ -92,9 +98,9 @@ def promoted(*operands: Operand) -> list[Value]:
     known = [dtype for dtype in strong if dtype is not None]
     if len(known) < len(strong):
         return [as_value(x) for x in values]
-    common = functools.reduce(dtypes.promote, known, dtypes.bool_)
+    common = functools.reduce(dtypes.promote, known or [dtypes.bool_])
     numbers = [x for x in values if not isinstance(x, Value | bool)]
-    if common not in dtypes.FLOATS and any(isinstance(x, float) for x in numbers):
+    if common not in dtypes.FLOATS | dtypes.NARROW_FLOATS and any(isinstance(x, float) for x in numbers):
         common = dtypes.float32
     elif common == dtypes.bool_ and numbers:
         common = dtypes.int64

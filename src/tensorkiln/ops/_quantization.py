@@ -9,23 +9,28 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
+from tensorkiln.ir.leaves import constant
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Operator
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._axes import along
-from tensorkiln.ops._operands import Operand, as_axis, as_integer, as_value, cast, known_rank
+from tensorkiln.ops._elementwise import clip
+from tensorkiln.ops._operands import Operand, as_axis, as_integer, as_value, astype, cast, known_rank
 from tensorkiln.ops._pieces import repeat
 from tensorkiln.ops._rules import Require, check_axis, check_dtype, tensor_rule, with_size
 from tensorkiln.ops._scalar import round
 from tensorkiln.ops._slices import Span, sliced
 from tensorkiln.symbolic import ceil_div, equal
 
-_CODES = frozenset({dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16, dtypes.int32})
+_CODES = frozenset({dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16, dtypes.int32}) | (
+    dtypes.NARROW - {dtypes.float8_e8m0fnu}
+)
 
 
 def _bind_quantize(
@@ -35,6 +40,7 @@ def _bind_quantize(
 
     `scale` is a scalar, or a vector along `axis`. With a `block_size`, it has the shape of `x`, but one
     element for each block along `axis`. It is converted to the dtype of `x`, in which the division is done.
+    Codes of a float dtype are rounded to the nearest that it has, not to whole numbers.
     """
     x = as_value(x)
     check_dtype(x.dtype, dtypes.FLOATS, "the input")
@@ -109,18 +115,29 @@ def spread(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
 
 
 def _is_zero(x: Value) -> bool:
-    return not x.args and "value" in x.attrs and not x.attrs["value"].any()
+    return x.op is constant and not x.attrs["value"].view(dtypes.unsigned_like(x.dtype)).any()
+
+
+def unsaturated(x: Value, scale: Value, zero_point: Value, *, axis: int, block_size: int) -> Value:
+    """The codes of `x` while they are still wide floats, and may be out of range."""
+    working = dtypes.computed_as(x.dtype)
+    quotient = cast(x, working) / spread(cast(scale, working), x, axis, block_size)
+    working = dtypes.float64 if zero_point.dtype == dtypes.int32 else working
+    steps = cast(cast(quotient, x.dtype), working)
+    steps = steps if zero_point.dtype in dtypes.NARROW_FLOATS else round(steps)
+    return steps if _is_zero(zero_point) else steps + spread(astype(zero_point, working), x, axis, block_size)
+
+
+def saturated(x: Value, dtype: DType) -> Value:
+    """`astype`, where what is too large for a float8 becomes its largest number, not infinity or NaN."""
+    if dtype in dtypes.FLOAT8:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        x = clip(astype(x, dtypes.float32), -largest, largest)
+    return astype(x, dtype)
 
 
 def _quantize(x: Value, scale: Value, zero_point: Value, *, axis: int, block_size: int) -> Value:
-    working = dtypes.computed_as(x.dtype)
-    quotient = cast(x, working) / spread(cast(scale, working), x, axis, block_size)
-    # float32 can't hold every sum of a step and an int32 zero point.
-    working = dtypes.float64 if zero_point.dtype == dtypes.int32 else working
-    steps = round(cast(cast(quotient, x.dtype), working))
-    if not _is_zero(zero_point):
-        steps = steps + spread(cast(zero_point, working), x, axis, block_size)
-    return cast(steps, zero_point.dtype)
+    return saturated(unsaturated(x, scale, zero_point, axis=axis, block_size=block_size), zero_point.dtype)
 
 
 def _dequantize(codes: Value, scale: Value, zero_point: Value, *, axis: int, block_size: int) -> Value:
@@ -128,8 +145,8 @@ def _dequantize(codes: Value, scale: Value, zero_point: Value, *, axis: int, blo
     exact = dtypes.int64 if codes.dtype == dtypes.int32 else working
     steps = codes
     if not _is_zero(zero_point):
-        steps = cast(codes, exact) - spread(cast(zero_point, exact), codes, axis, block_size)
-    return cast(cast(steps, working) * spread(cast(scale, working), codes, axis, block_size), scale.dtype)
+        steps = astype(codes, exact) - spread(astype(zero_point, exact), codes, axis, block_size)
+    return cast(astype(steps, working) * spread(cast(scale, working), codes, axis, block_size), scale.dtype)
 
 
 quantize = Operator("quantize", _bind_quantize, tensor_rule(_quantized_dtype, _scaled_shape), body=_quantize)

@@ -78,10 +78,11 @@ def _infer_shape(
 
 def check_dtype(dtype: DType | None, allowed: frozenset[DType], role: str = "operands") -> None:
     if dtype is not None and dtype not in allowed:
+        dtypes.refuse_narrow(dtype)
         raise ArgumentError(f"{role} must be {dtypes.describe(allowed)}")
 
 
-def same_dtype(allowed: frozenset[DType] = dtypes.ALL, *, result: DType | None = None) -> DTypeRule:
+def same_dtype(allowed: frozenset[DType] = dtypes.STORABLE, *, result: DType | None = None) -> DTypeRule:
     """All operands have one dtype, which is also the result's unless that is given."""
 
     def rule(*operands: DType | None, **attrs: Any) -> DType | None:

@@ -13,6 +13,7 @@ from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._products import attention_scores
+from tensorkiln.program import math
 from tensorkiln.program.kernel import Axes
 from tensorkiln.program.scalar import Body, Scalar, where
 from tensorkiln.schedule.index_maps import Index, broadcast_index, index_of, source_index
@@ -44,7 +45,10 @@ class Memory(Protocol):
 
 
 class Elements:
-    """Float16 and bfloat16 elements are carried as float32, and rounded only by a store or a cast."""
+    """Float16 and bfloat16 elements are carried as float32, and rounded only by a store or a cast.
+
+    Those of a narrow dtype are carried as bytes, which only a cast looks into.
+    """
 
     def __init__(self, memory: Memory, depth: Axes = ()) -> None:
         self.body = Body()
@@ -60,7 +64,9 @@ class Elements:
         key = (id(node), index, None if guard is None else guard.position)
         if key not in self._known:
             if node.op is ops.constant and not node.shape:
-                self._known[key] = self.body.constant(node.attrs["value"], dtypes.computed_as(node.dtype))
+                self._known[key] = self.body.constant(
+                    node.attrs["value"].view(dtypes.held_as(node.dtype)), _carried_as(node.dtype)
+                )
             elif (buffer := self._memory.buffer_of(node)) is not None:
                 self._known[key] = widen(self.load(buffer, node.dtype, flatten(index, node.shape), guard))
             else:
@@ -71,9 +77,10 @@ class Elements:
         return self.read(node, broadcast_index(index, shape, node.shape), guard)
 
     def load(self, buffer: int, dtype: DType, offset: Size, guard: Guard = None) -> Scalar:
-        return self.body.emit("load", dtype, *_given(guard), index=offset, attr=buffer)
+        return self.body.emit("load", dtypes.held_as(dtype), *_given(guard), index=offset, attr=buffer)
 
     def store(self, buffer: int, dtype: DType, offset: Size, value: Scalar) -> None:
+        dtype = dtypes.held_as(dtype)
         self.body.emit("store", dtype, convert(value, dtype), index=offset, attr=buffer)
 
     def compute(self, node: Node, index: Index, guard: Guard = None) -> Scalar:
@@ -96,12 +103,14 @@ class Elements:
 
     def _apply(self, node: Node, args: list[Scalar]) -> Scalar:
         if node.op is ops.astype:
-            return widen(convert(args[0], node.dtype))
+            return _cast(args[0], node.args[0].dtype, node.dtype)
         if node.op is ops.bitcast:
-            return widen(convert(args[0], node.args[0].dtype).bitcast(node.dtype))
+            return widen(
+                convert(args[0], dtypes.held_as(node.args[0].dtype)).bitcast(dtypes.held_as(node.dtype))
+            )
         if (folded := _index_arithmetic(node.op.name, args)) is not None:
             return self._index(folded)
-        return self.body.emit(node.op.name, dtypes.computed_as(node.dtype), *args)
+        return self.body.emit(node.op.name, _carried_as(node.dtype), *args)
 
     def inside(self, index: Index, shape: Shape) -> Guard:
         """Whether `index` lies in `shape`. None if it always does."""
@@ -142,7 +151,7 @@ class Elements:
                 )
                 result = value if result is None or inside is None else where(inside, value, result)
             at = at - piece.shape[axis]
-        return self.body.constant(0, dtypes.computed_as(node.dtype)) if result is None else result
+        return self.body.constant(0, _carried_as(node.dtype)) if result is None else result
 
     def _gathered(self, node: Node, index: Index, guard: Guard) -> Scalar:
         x, *indices = node.args
@@ -185,6 +194,16 @@ def both(a: Guard, b: Guard) -> Guard:
 
 def _given(guard: Guard) -> list[Scalar]:
     return [] if guard is None else [guard]
+
+
+def _carried_as(dtype: DType) -> DType:
+    return dtypes.held_as(dtypes.computed_as(dtype))
+
+
+def _cast(value: Scalar, old: DType, new: DType) -> Scalar:
+    if old in dtypes.NARROW:
+        value = math.decode(value, old)
+    return math.encode(value, new) if new in dtypes.NARROW else widen(convert(value, new))
 
 
 def widen(value: Scalar) -> Scalar:

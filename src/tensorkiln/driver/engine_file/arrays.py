@@ -39,6 +39,6 @@ class ArrayReader:
         """A read-only view of the file. Equal records give the very same array, as passes expect."""
         name, shape, offset = identity = record["dtype"], tuple(record["shape"]), record["offset"]
         if identity not in self._arrays:
-            flat = np.frombuffer(self._contents, dtypes.as_dtype(name), math.prod(shape), offset)
+            flat = np.frombuffer(self._contents, dtypes.as_storable(name), math.prod(shape), offset)
             self._arrays[identity] = flat.reshape(shape)
         return self._arrays[identity]

@@ -127,7 +127,7 @@ class _GraphReader:
             case {"float": text}:
                 return float(text)
             case {"dtype": name}:
-                return dtypes.as_dtype(name)
+                return dtypes.as_storable(name)
             case {"array": array}:
                 return self._arrays.read(array)
             case {"graph": graph}:
@@ -135,7 +135,7 @@ class _GraphReader:
             case {"size": size}:
                 return self._size(size)
             case {"tensor": {"dtype": name, "shape": shape, "device": device}}:
-                return TensorType(dtypes.as_dtype(name), tuple(map(self._size, shape)), device)
+                return TensorType(dtypes.as_storable(name), tuple(map(self._size, shape)), device)
         raise ModelError(f"the attribute {record!r} makes no sense")
 
     def _size(self, record: Any) -> Size:

@@ -30,7 +30,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     **_RECORDS,
     "tuple": lambda *items: items,
     "bytes": bytes.fromhex,
-    "dtype": {dtype.name: dtype for dtype in dtypes.ALL}.__getitem__,
+    "dtype": {dtype.name: dtype for dtype in dtypes.STORABLE}.__getitem__,
     "symbol": Symbol,
     "call": Call,
     "sum": lambda *terms: Expr(dict(terms)),

@@ -14,7 +14,11 @@ from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.errors import FileError, ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.loading import LFS_ADVICE, LFS_POINTER
 
-DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.ALL}
+DTYPES: dict[int, DType] = {
+    code: dtype
+    for code in helper.get_all_tensor_dtypes()
+    if (dtype := helper.tensor_dtype_to_np_dtype(code)) in dtypes.STORABLE
+}
 
 
 def dtype_name(code: int) -> str:
@@ -39,9 +43,12 @@ class TensorReader:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
         if any(size < 0 for size in shape):
             raise ModelError(f"tensor {tensor.name!r} has a negative size in {list(shape)}")
+        length = -(-math.prod(shape) * dtypes.bits_in(dtype) // 8)
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                array = np.frombuffer(self._external_bytes(tensor, math.prod(shape) * dtype.itemsize), dtype)
+            if dtypes.bits_in(dtype) < 8:
+                array = self._unpacked(tensor, length)
+            elif tensor.data_location == TensorProto.EXTERNAL:
+                array = np.frombuffer(self._external_bytes(tensor, length), dtype)
             elif tensor.HasField("raw_data"):
                 array = np.frombuffer(tensor.raw_data, dtype)
             else:
@@ -53,6 +60,15 @@ class TensorReader:
             raise ModelError(f"the data of tensor {tensor.name!r} is not a {dtype}{list(shape)}") from None
         array.flags.writeable = False
         return array
+
+    def _unpacked(self, tensor: TensorProto, length: int) -> Array:
+        """Files pack several such elements into a byte, but an array gives each its own."""
+        if tensor.data_location == TensorProto.EXTERNAL:
+            packed = bytes(self._external_bytes(tensor, length))
+            tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=packed)
+        if tensor.HasField("raw_data") and len(tensor.raw_data) != length:
+            raise ValueError
+        return numpy_helper.to_array(tensor)
 
     def _external_bytes(self, tensor: TensorProto, needed: int) -> memoryview:
         entries = {entry.key: str(entry.value) for entry in tensor.external_data}

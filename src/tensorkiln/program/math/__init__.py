@@ -28,9 +28,10 @@ from tensorkiln.program.math import (
     trigonometric,
 )
 from tensorkiln.program.math.halves import narrow_bits, widen_bits
+from tensorkiln.program.math.narrow import decode, encode
 from tensorkiln.program.scalar import BASIC, Scalar
 
-__all__ = ["ELEMENTWISE", "define", "narrow_bits", "widen_bits"]
+__all__ = ["ELEMENTWISE", "decode", "define", "encode", "narrow_bits", "widen_bits"]
 
 _ON_FLOATS: dict[str, Callable[..., Scalar]] = {
     "exp": exponential.exp,

@@ -36,7 +36,7 @@ def narrow_bits(x: Scalar, half: DType) -> Scalar:
     magnitude = bits & 0x7FFF_FFFF
     nan = magnitude > _FLOAT32_INFINITY
     if half == dtypes.bfloat16:
-        return where(nan, _BFLOAT16_NAN, _shift_and_round(bits, 16)).convert(dtypes.uint16)
+        return where(nan, _BFLOAT16_NAN, shift_and_round(bits, 16)).convert(dtypes.uint16)
     narrow = where(nan, _FLOAT16_NAN, _narrow_float16(magnitude))
     return (narrow | ((bits >> 16) & _SIGN)).convert(dtypes.uint16)
 
@@ -52,14 +52,14 @@ def _widen_float16(magnitude: Scalar) -> Scalar:
 
 def _narrow_float16(magnitude: Scalar) -> Scalar:
     # Rounding may carry into the exponent, which is just what reaches the next binade or infinity.
-    normal = at_most(_shift_and_round(magnitude - (_EXTRA_BIAS << 23), _EXTRA_BITS), _FLOAT16_INFINITY)
+    normal = at_most(shift_and_round(magnitude - (_EXTRA_BIAS << 23), _EXTRA_BITS), _FLOAT16_INFINITY)
     binades_below_normal = (_EXTRA_BIAS + 1) - (magnitude >> 23)
     significand = (magnitude & ((1 << 23) - 1)) | (1 << 23)
-    subnormal = _shift_and_round(significand, _EXTRA_BITS + clamp(binades_below_normal, 0, 12))  # 12 leave 0
+    subnormal = shift_and_round(significand, _EXTRA_BITS + clamp(binades_below_normal, 0, 12))  # 12 leave 0
     return where(binades_below_normal > 0, subnormal, normal)
 
 
-def _shift_and_round(x: Scalar, count: ScalarLike) -> Scalar:
+def shift_and_round(x: Scalar, count: ScalarLike) -> Scalar:
     """x / 2**count, to nearest even: add just under a half, or a whole half if the last kept bit is odd."""
     under_half = (x.like(1) << (count - 1)) - 1 if isinstance(count, Scalar) else (1 << (int(count) - 1)) - 1
     return (x + under_half + ((x >> count) & 1)) >> count

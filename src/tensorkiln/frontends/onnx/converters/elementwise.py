@@ -6,12 +6,15 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choose
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._quantization import saturated
 
 _SAME_MEANING: dict[str, Callable[..., Value]] = {
     "Abs": ops.abs,
@@ -37,7 +40,6 @@ _SAME_MEANING: dict[str, Callable[..., Value]] = {
     "Floor": ops.floor,
     "Greater": ops.greater,
     "GreaterOrEqual": ops.greater_equal,
-    "IsNaN": ops.isnan,
     "Less": ops.less,
     "LessOrEqual": ops.less_equal,
     "Log": ops.log,
@@ -78,12 +80,28 @@ converts_directly(_SAME_MEANING)
 
 @converts("Cast")
 def cast_to(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, to)  # the other attributes concern only 8-bit floats
+    if x.dtype == to:
+        return x
+    if to == dtypes.float8_e8m0fnu:
+        return ops.astype(_power_of_two(x, round_mode, bool(saturate)), to)
+    if to in dtypes.NARROW_INTEGERS:  # ONNX leaves overflow undefined, and its reference wraps around
+        return ops.astype(cast(x, dtypes.int32), to)
+    return saturated(x, to) if saturate else ops.astype(x, to)
+
+
+def _power_of_two(x: Value, round_mode: str, saturate: bool) -> Value:
+    """`abs(x)`, rounded to a power that float8_e8m0fnu has. In float64 none of those is subnormal."""
+    size, least, most = abs(cast(x, dtypes.float64)), np.float64(2.0**-127), np.float64(2.0**127)
+    binade = 1 << 52
+    carry = choose("round_mode", round_mode, {"up": binade - 1, "nearest": binade // 2, "down": 0})
+    bits = ops.bitcast(ops.clip(size, least, most), dtypes.int64)
+    power = ops.bitcast((bits + carry) & -binade, dtypes.float64)
+    return ops.where(~ops.isnan(size) if saturate else (size >= least) & (size <= most), power, math.nan)
 
 
 @converts("CastLike")
 def cast_like(x: Value, target_type: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, target_type.dtype)
+    return cast_to(x, to=target_type.dtype, saturate=saturate, round_mode=round_mode)
 
 
 @converts("Div")
@@ -110,8 +128,18 @@ def shift(x: Value, amount: Value, *, direction: str) -> Value:
     return choose("direction", direction, shifts)(x, amount)
 
 
+def _comparable(x: Value) -> Value:
+    return cast(x, dtypes.float32) if x.dtype in dtypes.NARROW_FLOATS else x
+
+
+@converts("IsNaN")
+def is_nan(x: Value) -> Value:
+    return ops.isnan(_comparable(x))
+
+
 @converts("IsInf")
 def is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    x = _comparable(x)
     if detect_negative and detect_positive:
         return ops.isinf(x)
     if detect_negative or detect_positive:

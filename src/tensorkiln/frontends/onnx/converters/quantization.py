@@ -17,6 +17,7 @@ from tensorkiln.frontends.onnx.converters.windows import conv
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.onnx.tensors import dtype_of
 from tensorkiln.ir import Value
+from tensorkiln.ops._quantization import unsaturated
 
 
 def shared_or_not(parameter: Value) -> Value:
@@ -43,7 +44,10 @@ def quantize(
     working = dtype_of(precision) if precision else scale.dtype
     x = cast(x, working if working in dtypes.FLOATS else dtypes.float32)
     scale, zero_point = shared_or_not(scale), shared_or_not(zero_point)
-    return ops.quantize(x, scale, zero_point, axis=_axis_of(x, axis), block_size=block_size)
+    codes = ops.quantize(x, cast(scale, x.dtype), zero_point, axis=_axis_of(x, axis), block_size=block_size)
+    if saturate or codes.dtype not in dtypes.FLOAT8:
+        return codes
+    return ops.astype(unsaturated(*codes.args, **codes.attrs), codes.dtype)
 
 
 @converts("DequantizeLinear")
@@ -79,7 +83,7 @@ def quantize_by_range(x: Value) -> tuple[Value, Value, Value]:
 
 def centered(codes: Value, zero_point: Value | None) -> Value:
     """How many steps each code is from zero, exactly. `zero_point` broadcasts against `codes`."""
-    exact = dtypes.int32 if codes.dtype in dtypes.INTEGERS else dtypes.float32
+    exact = dtypes.int32 if codes.dtype in dtypes.INTEGERS | dtypes.NARROW_INTEGERS else dtypes.float32
     if zero_point is None:
         return cast(codes, exact)
     if zero_point.dtype != codes.dtype:
