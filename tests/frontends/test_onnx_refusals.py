@@ -13,7 +13,7 @@ def test_one_error_lists_all_that_is_unsupported():
         [first] b = ImageDecoder(x)
         [second] c = ImageDecoder(x)
         [custom] d = vendor.Magic(x)
-        [narrow] e = Cast<to = 17>(x)
+        [complex] e = Cast<to = 14>(x)
         [odd] y = Relu<slope = 2>(x) }"""
     with pytest.raises(UnsupportedError) as refusal:
         import_model(parse(text))
@@ -21,7 +21,7 @@ def test_one_error_lists_all_that_is_unsupported():
         "  dtype string: input 'words'",
         "  operator ImageDecoder: ImageDecoder node 'first', ImageDecoder node 'second'",
         "  operator vendor.Magic: Magic node 'custom'",
-        "  dtype float8e4m3fn: Cast node 'narrow'",
+        "  dtype complex64: Cast node 'complex'",
         "  attribute 'slope' of Relu: Relu node 'odd'",
     ]
 

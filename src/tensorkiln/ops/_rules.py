@@ -82,7 +82,7 @@ def check_dtype(dtype: DType | None, allowed: frozenset[DType], role: str = "ope
         raise ArgumentError(f"{role} must be {dtypes.describe(allowed)}")
 
 
-def same_dtype(allowed: frozenset[DType] = dtypes.STORABLE, *, result: DType | None = None) -> DTypeRule:
+def same_dtype(allowed: frozenset[DType] = dtypes.ALL, *, result: DType | None = None) -> DTypeRule:
     """All operands have one dtype, which is also the result's unless that is given."""
 
     def rule(*operands: DType | None, **attrs: Any) -> DType | None:

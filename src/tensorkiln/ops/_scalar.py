@@ -106,7 +106,7 @@ def divide(x1: Operand, x2: Operand, /) -> Arguments:
 
 def _where_dtype(condition: DType | None, *choices: DType | None) -> DType | None:
     check_dtype(condition, dtypes.BOOL, "the condition")
-    return same_dtype()(*choices)
+    return same_dtype(dtypes.STORABLE)(*choices)
 
 
 @primitive(infer=tensor_rule(_where_dtype, broadcast_shapes), reference=np.where, traits=Trait.ELEMENTWISE)

@@ -28,6 +28,7 @@ from tensorkiln.ops._rules import Require, check_axis, require_stretch, same_dty
 from tensorkiln.symbolic import Size, any_of, at_least, equal, product
 
 _VIEW = Trait.MOVES | Trait.VIEW
+_SAME_DTYPE = same_dtype(dtypes.STORABLE)
 
 
 def _require_sizes(require: Require, shape: Shape) -> None:
@@ -55,7 +56,7 @@ def _reshaped(require: Require, old: Shape, /, *, shape: Shape) -> Shape:
 
 
 @primitive(
-    infer=tensor_rule(same_dtype(), _reshaped), reference=lambda x, shape: x.reshape(shape), traits=_VIEW
+    infer=tensor_rule(_SAME_DTYPE, _reshaped), reference=lambda x, shape: x.reshape(shape), traits=_VIEW
 )
 def reshape(x: Operand, /, shape: ShapeLike) -> Arguments:
     """The same elements in row-major order. One size may be -1, which takes what is left."""
@@ -74,7 +75,7 @@ def _permuted(require: Require, shape: Shape, *, axes: tuple[int, ...]) -> Shape
     return tuple(shape[axis] for axis in axes)
 
 
-@primitive(infer=tensor_rule(same_dtype(), _permuted), reference=np.transpose, traits=_VIEW)
+@primitive(infer=tensor_rule(_SAME_DTYPE, _permuted), reference=np.transpose, traits=_VIEW)
 def permute_dims(x: Operand, /, axes: Sequence[int]) -> Arguments:
     """Axis i of the result is axis `axes[i]` of `x`."""
     x = as_value(x)
@@ -91,7 +92,7 @@ def _stretched(require: Require, old: Shape, /, *, shape: Shape) -> Shape:
     return shape
 
 
-@primitive(infer=tensor_rule(same_dtype(), _stretched), reference=np.broadcast_to, traits=_VIEW)
+@primitive(infer=tensor_rule(_SAME_DTYPE, _stretched), reference=np.broadcast_to, traits=_VIEW)
 def broadcast_to(x: Operand, /, shape: ShapeLike) -> Arguments:
     return Arguments(as_value(x), shape=as_shape(shape))
 
@@ -112,7 +113,7 @@ def _slice(x: Array, *, starts: Sequence[int], steps: Sequence[int], shape: Sequ
     return tail[tuple(map(slice, shape))]
 
 
-@primitive(infer=tensor_rule(same_dtype(), _sliced), reference=_slice, traits=_VIEW)
+@primitive(infer=tensor_rule(_SAME_DTYPE, _sliced), reference=_slice, traits=_VIEW)
 def strided_slice(x: Operand, /, starts: ShapeLike, steps: Sequence[int], shape: ShapeLike) -> Arguments:
     """Along each axis, `shape[axis]` elements from `starts[axis]` on. Nothing is clamped or wrapped."""
     strides = tuple(as_integer(step, "a step") for step in steps)
@@ -134,7 +135,7 @@ def _slide(x: Array, *, axis: int, count: int, taps: int, stride: int, dilation:
     return x[(slice(None),) * axis + (np.arange(count)[:, None] * stride + np.arange(taps) * dilation,)]
 
 
-@primitive(infer=tensor_rule(same_dtype(), _slid), reference=_slide, traits=_VIEW)
+@primitive(infer=tensor_rule(_SAME_DTYPE, _slid), reference=_slide, traits=_VIEW)
 def sliding_windows(x: Value, /, axis: int, count: Size, taps: Size, stride: int, dilation: int) -> Arguments:
     """Replace an axis by two, whose element (i, j) is its `i * stride + j * dilation`. Gradients use it."""
     return Arguments(x, axis=axis, count=count, taps=taps, stride=stride, dilation=dilation)
@@ -155,7 +156,7 @@ def _pad(x: Array, fill: Array, *, widths: Sequence[tuple[int, int]]) -> Array:
     return padded
 
 
-@primitive(infer=tensor_rule(same_dtype(), _padded), reference=_pad, traits=Trait.MOVES)
+@primitive(infer=tensor_rule(_SAME_DTYPE, _padded), reference=_pad, traits=Trait.MOVES)
 def constant_pad(x: Operand, /, widths: Sequence[Sequence[SizeLike]], fill: Operand = 0) -> Arguments:
     """Put `widths[axis] = (before, after)` copies of the scalar `fill` around each axis."""
     x = as_value(x)
@@ -174,7 +175,7 @@ def _joined(require: Require, first: Shape, *others: Shape, axis: int) -> Shape:
 
 
 @primitive(
-    infer=tensor_rule(same_dtype(), _joined),
+    infer=tensor_rule(_SAME_DTYPE, _joined),
     reference=lambda *arrays, axis: np.concatenate(arrays, axis),
     traits=Trait.MOVES,
 )

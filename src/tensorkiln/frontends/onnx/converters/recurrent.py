@@ -55,7 +55,7 @@ def _activations(names: Sequence[bytes], alphas: Floats, betas: Floats) -> Itera
         yield lambda x, function=function, arguments=arguments: function(x, *arguments)  # type: ignore[misc]
 
 
-def _recur(
+def recur(
     cell: Cell,
     gates: int,
     usual: Sequence[bytes],
@@ -152,7 +152,7 @@ def _gates(x: Value, count: int) -> list[Value]:
     return list(ops.split(x, [x.shape[1] // count] * count, 1))
 
 
-@converts("RNN", shared=_recur)
+@converts("RNN", shared=recur)
 def rnn(
     x: Value,
     w: Value,
@@ -165,10 +165,10 @@ def rnn(
     def cell(way: _Direction, projected: Value, state: Sequence[Value]) -> list[Value]:
         return [way.activations[0](way.clip(state[0] @ way.recurrence + way.bias + projected))]
 
-    return _recur(cell, 1, [b"tanh"], (x, w, r, b, lengths), [h], **attributes)
+    return recur(cell, 1, [b"tanh"], (x, w, r, b, lengths), [h], **attributes)
 
 
-@converts("GRU", shared=_recur)
+@converts("GRU", shared=recur)
 def gru(
     x: Value,
     w: Value,
@@ -193,10 +193,10 @@ def gru(
             remembered = (h * reset) @ way.recurrence[:, 2 * h.shape[1] :] + way.bias[2 * h.shape[1] :]
         return [(1 - update) * squash(way.clip(inputs[2] + remembered)) + update * h]
 
-    return _recur(cell, 3, [b"sigmoid", b"tanh"], (x, w, r, b, lengths), [h], **attributes)
+    return recur(cell, 3, [b"sigmoid", b"tanh"], (x, w, r, b, lengths), [h], **attributes)
 
 
-@converts("LSTM", shared=_recur)
+@converts("LSTM", shared=recur)
 def lstm(
     x: Value,
     w: Value,
@@ -224,6 +224,4 @@ def lstm(
         return [opening(1, c) * squash_output(c), c]
 
     around = [] if peepholes is None else [peepholes]
-    return _recur(
-        cell, 4, [b"sigmoid", b"tanh", b"tanh"], (x, w, r, b, lengths), [h, c], around, **attributes
-    )
+    return recur(cell, 4, [b"sigmoid", b"tanh", b"tanh"], (x, w, r, b, lengths), [h, c], around, **attributes)
