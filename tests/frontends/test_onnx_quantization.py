@@ -86,7 +86,9 @@ WINDOW = {"group": 2, "pads": [1, 2, 0, 1], "strides": [2, 1]}
         one_node("MatMulInteger", codes(2, 5, 70), codes(70, 9, dtype="int8"), u8(3), codes(9, dtype="int8")),
         one_node("MatMulInteger", codes(5, 70), codes(70, 9), codes(5, 1)),
         one_node("ConvInteger", IMAGE, FILTERS, u8(200), i8(-3), **WINDOW),
-        one_node("QLinearMatMul", codes(5, 8), scales(), u8(9), codes(8, 7), scales(7), codes(7), f32(0.1), u8(99)),
+        one_node(
+            "QLinearMatMul", codes(5, 8), scales(), u8(9), codes(8, 7), scales(7), codes(7), f32(0.1), u8(99)
+        ),
         one_node("QuantizeLinear", floats(5, 7), scales(5, 2), codes(5, 2, dtype="int4"), block_size=4),
         one_node("QuantizeLinear", floats(5, 7) * 900, scales(7), output_dtype=onnx.TensorProto.UINT16),
         one_node("QuantizeLinear", floats(9) * 99, scales(), np.zeros((), "float8_e4m3fn"), saturate=0),
@@ -167,10 +169,12 @@ def theirs(operator, *inputs, **attributes):
         theirs("DynamicQuantizeMatMul", floats(2, 5, 24), WEIGHT, scales(9), None, floats(9)),
         theirs("MatMulIntegerToFloat", codes(5, 24), codes(24, 9), scales(), scales(9), u8(5), codes(9)),
         theirs("QGemm", codes(24, 5), *A[1:], WEIGHT, scales(9), np.zeros(9, i8), transA=1, alpha=0.5),
-        theirs("QGemm", codes(5, 24), *A[1:], WEIGHT.T, scales(), i8(0), codes(9, dtype="int32"), *Y, transB=1),
+        theirs(
+            "QGemm", codes(5, 24), *A[1:], WEIGHT.T, scales(), i8(0), codes(9, dtype="int32"), *Y, transB=1
+        ),
         theirs("QLinearConv", IMAGE.transpose(0, 2, 3, 1), *A[1:], *CONV, channels_last=1, **WINDOW),
         theirs("QLinearAdd", *A, *B, f32(0.043), u8(3)),
-        theirs("QLinearMul", IMAGE, f32(0.02), None, *B, f32(0.13)),
+        theirs("QLinearMul", *A, *B, f32(0.13), u8(99)),
         theirs("QLinearSigmoid", *A, f32(1 / 256), u8(0)),
         theirs("QLinearLeakyRelu", *A, f32(0.017), u8(40), alpha=0.2),
         theirs("QLinearSoftmax", *A, f32(1 / 256), u8(0), axis=1, opset=21),
@@ -188,7 +192,9 @@ def test_onnxruntimes_layers(node):
 
 def test_an_lstm_with_quantised_weights():
     inputs = (floats(3, 2, 5), *LSTM_WEIGHTS, np.full((2, 16), 128, u8))
-    model, feeds = one_node("com.microsoft.DynamicQuantizeLSTM", *inputs, hidden_size=4, direction="bidirectional")
+    model, feeds = one_node(
+        "com.microsoft.DynamicQuantizeLSTM", *inputs, hidden_size=4, direction="bidirectional"
+    )
     assert_agrees(by_onnxruntime, model, feeds, tolerance=0.03)  # it rounds the activations too
 
 
@@ -245,7 +251,13 @@ def classifier():
         g = LeakyRelu(f)  h = Concat<axis = 1>(g, b)  i = MaxPool<kernel_shape = [2,2], strides = [2,2]>(h)
         j = AveragePool<kernel_shape = [2,2]>(i)  k = GlobalAveragePool(j)  l = Flatten(k)
         m = MatMul(l, third)  n = Gemm<transB = 1>(m, fourth, last)  y = Softmax(n) }"""
-    shapes = {"first": (8, 3, 3, 3), "bias": (8,), "second": (8, 1, 3, 3), "third": (16, 12), "fourth": (10, 12)}
+    shapes = {
+        "first": (8, 3, 3, 3),
+        "bias": (8,),
+        "second": (8, 1, 3, 3),
+        "third": (16, 12),
+        "fourth": (10, 12),
+    }
     return with_weights(text, **{name: floats(*shape) / 4 for name, shape in shapes.items()}, last=floats(10))
 
 
@@ -266,7 +278,12 @@ class Calibration(quantization.CalibrationDataReader):
     ],
 )
 def test_statically_quantised_files(form, activations, weights, tmp_path):
-    options = {"activation_type": activations, "weight_type": weights, "per_channel": True, "reduce_range": True}
+    options = {
+        "activation_type": activations,
+        "weight_type": weights,
+        "per_channel": True,
+        "reduce_range": True,
+    }
     quantization.quantize_static(classifier(), path := tmp_path / "q.onnx", Calibration(), form, **options)
     assert_agrees(by_onnxruntime, onnx.load(path), {"x": floats(5, 3, 12, 12)}, tolerance=0.01)
 

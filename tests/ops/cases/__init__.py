@@ -4,11 +4,20 @@ from collections import Counter
 
 import pytest
 
-from tests.ops.cases import elementwise, indexing, layout, networks, products, reductions, special
+from tests.ops.cases import (
+    elementwise,
+    indexing,
+    layout,
+    networks,
+    products,
+    quantization,
+    reductions,
+    special,
+)
 
 CASES = [
     case
-    for family in (elementwise, layout, indexing, reductions, products, networks, special)
+    for family in (elementwise, layout, indexing, reductions, products, networks, special, quantization)
     for case in family.CASES
 ]
 
