@@ -33,6 +33,7 @@ def test_the_public_names():
             "compile",
             "load",
             "jit",
+            "custom_operator",
             "grad",
             "vjp",
             "input",

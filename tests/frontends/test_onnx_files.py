@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from tensorkiln import ir
-from tensorkiln.base.errors import ArgumentError, FileError, ModelError, ShapeError
+from tensorkiln.base.errors import ArgumentError, Error, FileError, ModelError, ShapeError
 from tensorkiln.frontends.onnx import import_model
 from tests.frontends.onnx_models import floats, parse
 
@@ -137,3 +137,45 @@ def test_an_input_without_a_rank_needs_the_shapes_option():
     with pytest.raises(ShapeError, match="shapes="):
         import_model(model)
     assert str(import_model(model, shapes={"x": ("n", 3)}).outputs["y"].type) == "float32[n, 3]"
+
+
+def sparse(indices, dims=(2, 3)):
+    values = onnx.numpy_helper.from_array(np.float32([5, 7]), "w")
+    return onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(np.array(indices)), dims)
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_sparse_tensors_are_filled_in(indices):
+    model = parse("() => (y) { y = Add(w, c) }")
+    model.graph.sparse_initializer.append(sparse(indices))
+    model.graph.node.append(onnx.helper.make_node("Constant", [], ["c"], sparse_value=sparse(indices)))
+    assert ir.interpret(import_model(model), {})["y"].tolist() == [[0, 10, 0], [0, 0, 14]]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "complaint"),
+    [
+        (sparse([1, 6]), "outside its shape"),
+        (sparse([[0, 1], [0, -1]]), "outside its shape"),
+        (sparse([1]), "has 2 values"),
+        (sparse([1, 2], (2**30, 2**30)), "the limit"),
+    ],
+)
+def test_bad_sparse_tensors(tensor, complaint):
+    model = parse("() => (y) { y = Neg(w) }")
+    model.graph.sparse_initializer.append(tensor)
+    with pytest.raises(Error, match=complaint):
+        import_model(model)
+
+
+def test_external_data_far_into_a_file(tmp_path):
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.seek(5 << 30)  # leaves a hole, which takes no space
+        file.write(floats(100).tobytes())
+    weight = import_model(save_with_external_data(tmp_path, "w.bin", 5 << 30)).outputs["w"].attrs["value"]
+    np.testing.assert_array_equal(weight, floats(100))
+
+
+def test_wrong_annotations_of_inner_values_and_of_a_default():
+    text = "(float[2] x, int32[9] k) => (y) <int64[5,5] t, float[2] k = {3, 4}> { t = Neg(x)  y = Add(t, k) }"
+    assert ir.interpret(import_model(parse(text)), {"x": np.float32([1, 1])})["y"].tolist() == [2, 3]

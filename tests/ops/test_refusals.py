@@ -133,7 +133,7 @@ def test_bad_subscript(key, error):
 @pytest.mark.parametrize("build", [lambda: ops.squeeze(x, 0), lambda: ops.topk(x, 3, 0)[0], lambda: x[2]])
 def test_what_depends_on_a_symbolic_size_is_refused_at_run_time(build):
     graph = Graph([x], {"y": build()})
-    with pytest.raises(ShapeError, match="n = 2"):
+    with pytest.raises(ShapeError, match="got 2"):
         interpret(graph, {"x": np.zeros((2, 4), np.float32)})
 
 

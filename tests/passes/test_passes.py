@@ -61,14 +61,14 @@ def test_equal_sizes_become_one():
 def test_a_table_of_positions_limits_the_length():
     table = noise(512, 4)
     engine = tk.compile(graph_of(lambda x: x + ops.constant(table)[: x.shape[0]], ("length", 4)))
-    with pytest.raises(tk.Error, match="length <= 512 must hold, but length = 600"):
+    with pytest.raises(tk.Error, match="length must be at most 512, got 600"):
         engine(noise(600, 4))
     np.testing.assert_array_equal(engine(x := noise(512, 4)), x + table)
 
 
 def test_a_check_outlives_the_node_that_needed_it():
     engine = tk.compile(graph_of(lambda x: ops.reshape(ops.reshape(x, (-1, 4)), x.shape), ("n",)))
-    with pytest.raises(tk.Error, match="n = 6"):
+    with pytest.raises(tk.Error, match="n must be a multiple of 4, got 6"):
         engine(noise(6))
 
 

@@ -125,7 +125,7 @@ def test_division_by_zero():
 def test_a_failed_check_gives_the_values():
     check = Check(at_least(512, n), "too long")
     check.enforce({n: 512})
-    with pytest.raises(ShapeError, match=r"n = 513\ntoo long"):
+    with pytest.raises(ShapeError, match=r"got 513\ntoo long"):
         check.enforce({n: 513})
 
 

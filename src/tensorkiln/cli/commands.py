@@ -35,6 +35,7 @@ SeededShapes = Annotated[
     ),
 ]
 Seed = Annotated[int | None, typer.Option(min=0, help="Seeds the inputs that no file gives. 0 by default.")]
+Precision = Annotated[str | None, typer.Option(help='Convert the model to "float16" or "bfloat16".')]
 Recompile = Annotated[bool, typer.Option("--recompile", help="Ignore the code in an engine file.")]
 
 
@@ -63,6 +64,7 @@ def compile(
         list[str] | None,
         typer.Option(metavar="NAME=SIZES", help="Fix sizes: x=1,3,224,224 or batch=4. Repeatable."),
     ] = None,
+    precision: Precision = None,
 ) -> None:
     """Compile a model into an engine file, which serves every input size."""
     _check_output(output, [model])
@@ -70,7 +72,14 @@ def compile(
         raise InvalidValueError(f"{model} is an engine file already; compile takes an ONNX file")
     shapes = parse_shapes(shape or [])
     with display.progress() as report:
-        engine = api.compile(model, target=target or "cpu", threads=threads, shapes=shapes, _progress=report)
+        engine = api.compile(
+            model,
+            target=target or "cpu",
+            threads=threads,
+            shapes=shapes,
+            precision=precision,
+            _progress=report,
+        )
         report("saving", 0, 1)
         engine.save(output)
     display.show_interface(engine)
@@ -86,13 +95,14 @@ def run(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs as .npz.")] = None,
     target: Target = None,
     threads: Threads = None,
+    precision: Precision = None,
     recompile: Recompile = False,
 ) -> None:
     """Run a model or an engine once, and summarise its outputs."""
     shapes, (given, files) = parse_shapes(shape or []), read_inputs(inputs or [])
     if output is not None:
         _check_output(output, [source, *files])
-    engine = _open(source, target, threads, recompile)
+    engine = _open(source, target, threads, precision, recompile)
     feeds, seeded = complete_feeds(engine.inputs, given, shapes, seed)
     outputs = engine.run(feeds)
     if output is not None:
@@ -111,11 +121,12 @@ def bench(
     seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 2.0,
     target: Target = None,
     threads: Threads = None,
+    precision: Precision = None,
     recompile: Recompile = False,
 ) -> None:
     """Time a model or an engine, after a warm-up."""
     shapes, (given, _) = parse_shapes(shape or []), read_inputs(inputs or [])
-    engine = _open(source, target, threads, recompile)
+    engine = _open(source, target, threads, precision, recompile)
     feeds, seeded = complete_feeds(engine.inputs, given, shapes, seed)
 
     def time_runs(step: str, duration: float, at_least: int) -> list[float]:
@@ -145,11 +156,12 @@ def profile(
     runs: Annotated[int, typer.Option(min=1, help="How many runs to take the median of.")] = 10,
     target: Target = None,
     threads: Threads = None,
+    precision: Precision = None,
     recompile: Recompile = False,
 ) -> None:
     """Show where the time goes, kernel by kernel, against this machine's limits."""
     shapes, (given, _) = parse_shapes(shape or []), read_inputs(inputs or [])
-    engine = _open(source, target, threads, recompile)
+    engine = _open(source, target, threads, precision, recompile)
     feeds, seeded = complete_feeds(engine.inputs, given, shapes, seed)
     with display.progress() as report:
         report("measuring", 0, 1)
@@ -159,11 +171,17 @@ def profile(
         display.show(line)
 
 
-def _open(source: Path, target: str | None, threads: int | None, recompile: bool) -> Engine:
+def _open(
+    source: Path, target: str | None, threads: int | None, precision: str | None, recompile: bool
+) -> Engine:
     with display.progress() as report:
         if _is_engine(source):
+            if precision is not None:
+                raise InvalidValueError(f"{source} is compiled already: --precision takes an ONNX file")
             return api.load(source, target=target, threads=threads, recompile=recompile, _progress=report)
-        return api.compile(source, target=target or "cpu", threads=threads, _progress=report)
+        return api.compile(
+            source, target=target or "cpu", threads=threads, precision=precision, _progress=report
+        )
 
 
 def _is_engine(path: Path) -> bool:

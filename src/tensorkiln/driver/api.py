@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 import mmap
 import os
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, UnsupportedError, located
 from tensorkiln.driver import engine_file
 from tensorkiln.driver.backends import backend_for
 from tensorkiln.driver.engine import Engine
@@ -18,6 +19,7 @@ from tensorkiln.driver.files import PathLike, reading
 from tensorkiln.driver.pipeline import Progress, build
 from tensorkiln.ir import Graph
 from tensorkiln.ir.specialize import specialize
+from tensorkiln.passes.precision import PRECISIONS, lower_precision
 
 if TYPE_CHECKING:
     import onnx
@@ -53,18 +55,29 @@ def compile(
     threads: int | None = None,
     shapes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
+    precision: str | None = None,
     _progress: Progress = lambda step, done, total: None,
 ) -> Engine:
     """Compile an ONNX file, an `onnx.ModelProto` or a `Graph` into an engine that serves every input size.
 
     `threads` defaults to the cores that this process may use. `shapes` fixes or renames sizes, by input
     (`{"x": (1, "n")}`) or by name (`{"batch": 1}`). `constants` fixes the values of inputs.
+    `precision`, "float16" or "bfloat16", converts the model's float32 products and their weights.
     """
     check_threads(threads)
+    if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
+        raise InvalidValueError(f'precision must be "float16", "bfloat16" or None, not {precision!r}')
     backend = backend_for(target)
     _progress("reading the model", 0, 1)
-    graph = _import(model, _as_dict(shapes, "shapes"), _as_dict(constants, "constants"))
-    built = build(graph, backend, _progress)
+    try:
+        graph = _import(model, _as_dict(shapes, "shapes"), _as_dict(constants, "constants"))
+        graph = _converted(graph, precision)
+        built = build(graph, backend, _progress)
+    except RecursionError:
+        raise UnsupportedError(
+            "the model's subgraphs, or the formulas of its sizes, are nested too deeply for Python's stack: "
+            "fix the inputs' sizes with shapes={...}"
+        ) from None
     _progress("packing weights", 0, 1)
     return Engine(graph, built, backend, threads)
 
@@ -103,6 +116,13 @@ def _as_dict(option: Mapping[str, Any] | None, name: str) -> Mapping[str, Any]:
     if option is not None and not isinstance(option, Mapping):
         raise ArgumentError(f"{name} must be a dict, not {type(option).__name__}")
     return option or {}
+
+
+def _converted(graph: Graph, precision: str | None) -> Graph:
+    converted = lower_precision(graph, precision)
+    if precision and graph._defaults:
+        converted._defaults = dataclasses.replace(graph._defaults, precision=precision)
+    return converted
 
 
 def _import(model: Model, shapes: Mapping[str, Any], constants: Mapping[str, Any]) -> Graph:

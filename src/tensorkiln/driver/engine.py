@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from tensorkiln.base.errors import ArgumentError, InvalidValueError, Unsupported
 from tensorkiln.driver import engine_file
 from tensorkiln.driver.files import PathLike, replacing
 from tensorkiln.driver.limits import measure_limits
-from tensorkiln.driver.pipeline import Build
+from tensorkiln.driver.overrides import graph_taking, overridden
+from tensorkiln.driver.pipeline import Build, build
 from tensorkiln.driver.profile import Profile, profile_runs
 from tensorkiln.driver.weights import weight_values
 from tensorkiln.ir import Graph, TensorType
+from tensorkiln.ir.defaults import Defaults
 from tensorkiln.ir.leaves import as_shape
 from tensorkiln.ir.operator import REGISTRY, Trait
 from tensorkiln.program.program import Role
@@ -39,6 +42,7 @@ class KernelInfo:
         return f"{self.name}: {' '.join(self.operations) or 'copy'}"
 
 
+_KEPT_VARIANTS = 4  # each has its own packed weights
 _BOOKKEEPING = frozenset({"load", "store", "constant", "index", "holds"})
 
 
@@ -53,6 +57,9 @@ class Engine:
             device = backend.open(build.program.kernels, build.code, threads)
             self._executor = Executor(build.program, device, weight_values(build.weights), _host_functions())
         self._execute = self._executor.run if self._obstacle is None else self._refuse_to_run
+        self._variant = functools.lru_cache(_KEPT_VARIANTS)(
+            functools.partial(_compile_variant, backend, threads)
+        )
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -92,6 +99,8 @@ class Engine:
 
     def output_types(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, TensorType]:
         """The outputs' types for inputs of these shapes. A size that depends on data stays symbolic."""
+        if variant := self._variant_for(shapes):
+            return variant.output_types(shapes)
         given: Any = tuple(map(as_shape, self._in_order(shapes)))
         if not all(isinstance(size, int) and size >= 0 for shape in given for size in shape):
             raise InvalidValueError(f"sizes must be integers, none negative, not {dict(shapes)}")
@@ -109,6 +118,8 @@ class Engine:
         """The outputs by name. They are the caller's to keep; those named in `out` are written there."""
         if out is not None and not isinstance(out, Mapping):
             raise ArgumentError(f"out must be a dict from output names to arrays, not {type(out).__name__}")
+        if self._graph._defaults and (variant := self._variant_for(feeds)):
+            return variant.run(feeds, out)
         results, outputs = self._execute(self._in_order(feeds), out), {}
         for number, name in enumerate(self._output_names):  # plain loops are the quickest for a few items
             outputs[name] = results[number]
@@ -127,6 +138,8 @@ class Engine:
         """Each launch's median time over so many runs, and its work, beside the machine's limits."""
         if not isinstance(runs, int) or runs < 1:
             raise InvalidValueError(f"runs must be a positive integer, not {runs!r}")
+        if variant := self._variant_for(feeds):
+            return variant.profile(feeds, runs=runs)
         inputs = self._in_order(feeds)
         for number in self._build.program.updated if self._obstacle is None else ():
             device = self._executor.device  # the runs must leave the caller's state as it is
@@ -134,6 +147,12 @@ class Engine:
         self._execute(inputs, None)
         limits = measure_limits(self._build.target, self._threads)
         return profile_runs(self._executor, self._build.program, inputs, runs, limits)
+
+    def _variant_for(self, feeds: Mapping[str, Any]) -> Engine | None:
+        """The engine that takes as inputs the defaults which these feeds override, if they override any."""
+        if (defaults := self._graph._defaults) is None or not isinstance(feeds, Mapping):
+            return None
+        return self._variant(defaults, names) if (names := overridden(defaults, feeds)) else None
 
     def _refuse_to_run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
         raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")
@@ -164,6 +183,13 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"<Engine for {self.target}: {self.inputs} -> {self.outputs}>"
+
+
+def _compile_variant(
+    backend: Backend, threads: int | None, defaults: Defaults, names: frozenset[str]
+) -> Engine:
+    graph = graph_taking(defaults, names)
+    return Engine(graph, build(graph, backend, lambda *step: None), backend, threads)
 
 
 def _host_functions() -> HostFunctions:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tensorkiln import passes
 from tensorkiln.driver.cache import CodeCache
 from tensorkiln.ir import Graph
+from tensorkiln.ir.limits import require_modest_constants, require_modest_graph
 from tensorkiln.ir.rewrite import map_bodies
 from tensorkiln.program.program import Program
 from tensorkiln.program.protocols import Backend
@@ -42,7 +43,9 @@ class Build:
 
 
 def build(graph: Graph, backend: Backend, progress: Progress) -> Build:
+    require_modest_graph(graph)
     program, weights = schedule(optimize(graph, progress), backend.target)
+    require_modest_constants(weights.nodes, weights.outputs.values(), {})
     return Build(backend.target, program, weights, generate_code(program, backend, progress))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 from tensorkiln.base.lazy import cached_property
 from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.defaults import Defaults
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.node import Node, post_order
 from tensorkiln.ir.text import format_graph
@@ -36,6 +37,7 @@ class Graph:
         self.outputs = dict(outputs)
         self.updates = dict(updates or {})
         self._validate_signature()
+        self._defaults: Defaults | None = None  # a front end's graph may have some; no pass keeps them
         self._checks = tuple(_checks)  # beyond those that the nodes hold
         # Sizes that are read from data, each with the scalar that gives it, in the order they are needed.
         self._sizes = dict(_sizes) if _sizes is not None else sizes_from_data(self._results())

@@ -32,9 +32,8 @@ def recognize_attention(graph: Graph) -> Graph:
 @rule(on=ops.matmul)
 def fuse_attention(node: Node) -> Node | None:
     weights, values = node.args
-    softmax, zero_nans = _strip_nan_guard(weights)
-    # Half-precision models take the softmax in float32.
-    softmax = softmax.args[0] if softmax.op is ops.astype and softmax.dtype.itemsize == 2 else softmax
+    softmax, zero_nans = _strip_nan_guard(_before_rounding(weights))
+    softmax = _before_rounding(softmax)
     if (
         softmax.op is not ops.softmax
         or softmax.attrs["axis"] != softmax.ndim - 1
@@ -48,6 +47,11 @@ def fuse_attention(node: Node) -> Node | None:
     attended = attention(fused, values, causal=scores.op is causal_mask, zero_nans=zero_nans)
     attribute_to(softmax.origin, [attended])
     return attended
+
+
+def _before_rounding(node: Node) -> Node:
+    """Half-precision models take the softmax in float32."""
+    return node.args[0] if node.op is ops.astype and node.dtype.itemsize == 2 else node
 
 
 def _is_head(size: object) -> bool:

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from tensorkiln.base.errors import ShapeError
-from tensorkiln.symbolic.expr import Atom, Call, Size, Symbol, is_nonnegative, symbols_of
+from tensorkiln.symbolic.expr import (
+    Atom,
+    Call,
+    Size,
+    Symbol,
+    atoms_of,
+    is_nonnegative,
+    split_linear,
+    symbols_of,
+)
 from tensorkiln.symbolic.substitution import evaluate, substitute
 
 
@@ -103,5 +112,48 @@ class Check:
 
     def enforce(self, values: Mapping[Symbol, int]) -> None:
         if not self.condition.holds(values):
-            sizes = sorted(f"{symbol} = {values[symbol]}" for symbol in self.condition.symbols)
-            raise ShapeError(f"{self.condition} must hold, but {', '.join(sizes)}\n{self.complaint}")
+            raise ShapeError(f"{_explain(self.condition, values)}\n{self.complaint}")
+
+
+def _explain(condition: Condition, values: Mapping[Symbol, int]) -> str:
+    """As in "length must be at most 512, got 600"."""
+    choices = [c for c in condition.choices if symbols_of(c.left - c.right)] or condition.choices
+    demands: dict[Size, dict[str, None]] = {}
+    for subject, demand in map(_demand, choices):
+        demands.setdefault(subject, {})[demand] = None
+    text = ", or ".join(f"{subject} must be {' or '.join(each)}" for subject, each in demands.items())
+    symbols = sorted(condition.symbols, key=str)
+    if len(symbols) == 1 and list(demands) == symbols:
+        text += f", got {values[symbols[0]]}"
+    elif symbols:
+        text += ", got " + ", ".join(f"{symbol} = {values[symbol]}" for symbol in symbols)
+    unnamed = [symbol.name for symbol in symbols if symbol.name.startswith("#")]
+    return text + (f" ({', '.join(unnamed)}: worked out from the data)" if unnamed else "")
+
+
+def _demand(comparison: Comparison) -> tuple[Size, str]:
+    """What a comparison is about, and what that must be. It is solved for a symbol where it can be."""
+    left, relation, right = comparison.left, comparison.relation, comparison.right
+    gap = left - right
+    for call in atoms_of(gap) if relation == "==" else ():
+        if not isinstance(call, Call) or len(call.operands) != 2:
+            continue
+        a, b = call.operands
+        if call.function in ("%", "//") and (call if call.function == "%" else call * b - a) in (gap, -gap):
+            return a, f"a multiple of {b}"
+        for chosen, other in [(a, b), (b, a)] if call.function in ("min", "max") else ():
+            if call - chosen in (gap, -gap):
+                larger, smaller = (other, chosen) if call.function == "min" else (chosen, other)
+                return _demand(Comparison(larger, ">=", smaller))
+    match atoms_of(gap):
+        case [atom] if (line := split_linear(gap, atom)) and isinstance(slope := line[0], int):
+            if relation == ">=":
+                return (
+                    atom,
+                    f"at least {-(line[1] // slope)}" if slope > 0 else f"at most {line[1] // -slope}",
+                )
+            if line[1] % slope == 0:
+                return atom, str(-line[1] // slope)
+    if isinstance(left, int):
+        return right, f"at most {left}" if relation == ">=" else str(left)
+    return left, f"at least {right}" if relation == ">=" else str(right)

@@ -17,6 +17,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ModelError, UnsupportedError, located
 from tensorkiln.driver.engine_file.arrays import ArrayReader, ArrayWriter
 from tensorkiln.ir import Graph, Node, TensorType
+from tensorkiln.ir.defaults import Defaults
 from tensorkiln.ir.operator import REGISTRY
 from tensorkiln.symbolic import Check, Condition, Expr, Size, Symbol, product
 from tensorkiln.symbolic.conditions import Comparison
@@ -47,6 +48,16 @@ def encode_graph(graph: Graph, arrays: ArrayWriter) -> dict[str, Any]:
         "updates": [[numbers[old], numbers[new]] for old, new in graph.updates.items()],
         "sizes": [[symbol.name, numbers[node]] for symbol, node in graph._sizes.items()],
         "checks": [_encode_check(check) for check in graph._checks],
+        **({"defaults": _encode_defaults(graph._defaults, arrays)} if graph._defaults else {}),
+    }
+
+
+def _encode_defaults(defaults: Defaults, arrays: ArrayWriter) -> dict[str, Any]:
+    return {
+        "graph": encode_graph(defaults.graph, arrays),
+        "values": {name: arrays.write(value) for name, value in defaults.values.items()},
+        "fixed": defaults.fixed,
+        "precision": defaults.precision,
     }
 
 
@@ -87,7 +98,12 @@ def _encode_check(check: Check) -> dict[str, Any]:
 
 
 def decode_graph(record: dict[str, Any], arrays: ArrayReader) -> Graph:
-    return _GraphReader(arrays, dict(record["sizes"])).graph(record)
+    graph = _GraphReader(arrays, dict(record["sizes"])).graph(record)
+    if (defaults := record.get("defaults")) is not None:
+        values = {name: arrays.read(array) for name, array in defaults["values"].items()}
+        overridable = decode_graph(defaults["graph"], arrays)
+        graph._defaults = Defaults(overridable, values, tuple(defaults["fixed"]), defaults["precision"])
+    return graph
 
 
 class _GraphReader:

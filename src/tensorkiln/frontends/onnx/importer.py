@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -13,19 +12,25 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 from tensorkiln import ops
 from tensorkiln.base.errors import ModelError, UnsupportedError, located
 from tensorkiln.frontends.onnx.functions import LocalFunctions, instantiate
-from tensorkiln.frontends.onnx.inputs import declare_inputs
-from tensorkiln.frontends.onnx.items import Item, Tensors, named_tensors, tensors_in
-from tensorkiln.frontends.onnx.loading import Source, load
+from tensorkiln.frontends.onnx.items import Item, Tensors, tensors_in
+from tensorkiln.frontends.onnx.limits import Budget
 from tensorkiln.frontends.onnx.ordering import describe, in_order
-from tensorkiln.frontends.onnx.registry import Converter, find_converter, find_nonstandard_converter
+from tensorkiln.frontends.onnx.registry import (
+    Converter,
+    find_converter,
+    find_custom_operator,
+    find_nonstandard_converter,
+    keyword_of,
+)
 from tensorkiln.frontends.onnx.schemas import domain_of, find_schema, opsets_of
 from tensorkiln.frontends.onnx.streams import Streams
 from tensorkiln.frontends.onnx.subgraphs import Diverged, Subgraph, free_names, rejoin
-from tensorkiln.frontends.onnx.support import node_gaps, require_support
-from tensorkiln.frontends.onnx.tensors import TensorReader, dtype_of
+from tensorkiln.frontends.onnx.support import node_gaps
+from tensorkiln.frontends.onnx.tensors import dtype_of
+from tensorkiln.frontends.onnx.weights import Weights
 from tensorkiln.frontends.shape_tensors.folding import Folder
-from tensorkiln.ir import Graph, Value
-from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir import Value
+from tensorkiln.ir.limits import require_modest_type
 from tensorkiln.ir.node import attribute_to
 
 Scope = dict[str, Item | None]  # None is an optional input that a function's caller left out
@@ -35,64 +40,37 @@ Opsets = Mapping[str, int]
 _MOST_FORKS = 64  # each may double the work
 
 
-class _Setting(NamedTuple):
+class Setting(NamedTuple):
     """What all nodes of one graph or function share."""
 
     opsets: Opsets
     owner: str | None  # for messages. ONNX's own bodies have none: their nodes mean nothing to users.
 
 
-def import_model(
-    model: str | os.PathLike[str] | onnx.ModelProto | Source,
-    shapes: Mapping[str, Any] | None = None,
-    constants: Mapping[str, Any] | None = None,
-) -> Graph:
-    """The graph of an ONNX model. `shapes` fixes or renames input sizes, and `constants` fixes inputs.
-
-    All types are inferred anew from the inputs', since the annotations in files are often wrong.
-    """
-    source = load(model)
-    graph, functions = source.model.graph, LocalFunctions(source.model.functions)
-    require_support(source, functions)
-    tensors = TensorReader(source.folder)
-    with located(source.name):
-        inputs = declare_inputs(graph, shapes or {}, constants or {})
-        weights = {each.name: ops.constant(tensors.read(each)) for each in graph.initializer}
-    attribute_to(None, tensors_in([*inputs.values(), *weights.values()]))
-    names, setting = (
-        [output.name for output in graph.output],
-        _Setting(opsets_of(source.model.opset_import), source.name),
-    )
-    items = _Importer(tensors, functions).convert_nodes(graph.node, {**weights, **inputs}, names, setting)
-    outputs = dict(
-        pair for name, item in zip(names, items, strict=True) for pair in named_tensors(name, item)
-    )
-    return Graph([value for value in tensors_in(inputs.values()) if value.op is parameter], outputs)
-
-
-class _Importer:
-    def __init__(self, tensors: TensorReader, functions: LocalFunctions) -> None:
-        self._tensors = tensors
-        self._functions = functions
-        self._folder = Folder()
+class Importer:
+    def __init__(self, weights: Weights, functions: LocalFunctions, folder: Folder, budget: Budget) -> None:
+        self._weights, self._functions, self._folder, self._budget = weights, functions, folder, budget
         self._forks = 0
         self._streams = Streams()
 
     def convert_nodes(
-        self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str], setting: _Setting
+        self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str], setting: Setting
     ) -> list[Item]:
         """What `outputs` stand for."""
         with located(setting.owner or ""):
             ordered = in_order(list(nodes), scope)
-        return self._convert_in_order(ordered, scope, outputs, setting)
+        with self._budget.nested():
+            return self._convert_in_order(ordered, scope, outputs, setting)
 
     def _convert_in_order(
-        self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str], setting: _Setting
+        self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str], setting: Setting
     ) -> list[Item]:
         for number, node in enumerate(nodes):
             place = f"{describe(node)} of {setting.owner}" if setting.owner else ""
             try:
                 with located(place):
+                    if setting.owner:
+                        self._budget.spend()
                     scope |= self._name_results(node, self._convert(node, scope, setting), place)
             except Diverged as fork:
                 return self._fork(fork, nodes[number:], scope, outputs, setting)
@@ -107,7 +85,7 @@ class _Importer:
         nodes: Sequence[NodeProto],
         scope: Scope,
         outputs: Sequence[str],
-        setting: _Setting,
+        setting: Setting,
     ) -> list[Item]:
         self._forks += 1
         if self._forks > _MOST_FORKS:
@@ -127,6 +105,8 @@ class _Importer:
         for name in node.output:
             if name and name not in items:
                 raise UnsupportedError(f"the output {name!r} is not supported")
+        for value in tensors_in(items.values()):
+            require_modest_type(value)
         items = {
             name: self._folder.fold(item) if isinstance(item, Value) else item for name, item in items.items()
         }
@@ -134,12 +114,14 @@ class _Importer:
             attribute_to(place, tensors_in(items.values()))
         return items
 
-    def _convert(self, node: NodeProto, scope: Scope, setting: _Setting) -> Iterable[Item]:
+    def _convert(self, node: NodeProto, scope: Scope, setting: Setting) -> Iterable[Item]:
         inputs, opsets = [scope.get(name) for name in node.input], setting.opsets
         if (function := self._functions.called_by(node)) is not None:
             return self._call(function, node, inputs, node.attribute, opsets, f"function {function.name!r}")
         domain = domain_of(node.domain)
         if (schema := None if domain else find_schema(node.op_type, opsets[""])) is None:
+            if (custom := find_custom_operator(domain, node.op_type)) is not None:
+                return self._apply_custom(custom, node, inputs)
             converter = find_nonstandard_converter(domain, node.op_type, opsets)
             assert converter is not None
             return self._translate(converter, node, scope, setting)
@@ -151,6 +133,15 @@ class _Importer:
             for gap in node_gaps(inner, {**opsets, **opsets_of(body.opset_import)}):
                 raise UnsupportedError(f"its definition needs {gap}, which is not supported")
         return self._call(body, node, inputs, [*schema.defaults(), *node.attribute], opsets, None)
+
+    def _apply_custom(self, apply: Callable[..., Any], node: NodeProto, inputs: Inputs) -> Iterable[Item]:
+        operands = [None if each is None else _as_tensor(each, "an input") for each in inputs]
+        attributes = {each.name: self._attribute(each, "") for each in node.attribute}
+        for name, value in attributes.items():
+            if isinstance(value, tuple):
+                attributes[name] = tuple(map(self._decode, value))
+        results = apply(*operands, **attributes)
+        return results if isinstance(results, tuple) else [results]
 
     def _call(
         self,
@@ -171,20 +162,21 @@ class _Importer:
         pairs = list(zip(function.output, node.output, strict=False))
         wanted = [inner for inner, outer in pairs if outer]
         outputs = [inner if outer else wanted[0] for inner, outer in pairs] if wanted else []
-        setting = _Setting({**opsets, **opsets_of(function.opset_import)}, owner)
+        setting = Setting({**opsets, **opsets_of(function.opset_import)}, owner)
         return self.convert_nodes(instantiate(function, attributes), scope, outputs, setting)
 
     def _translate(
-        self, converter: Converter, node: NodeProto, scope: Scope, setting: _Setting
+        self, converter: Converter, node: NodeProto, scope: Scope, setting: Setting
     ) -> Iterable[Item]:
         inputs, annotations = [scope.get(name) for name in node.input], converter.annotations
         if len(inputs) > len(converter.inputs) and not converter.variadic:
             raise UnsupportedError(f"at most {len(converter.inputs)} inputs are supported, not {len(inputs)}")
         named = {
-            each.name: self._subgraph(node.op_type, each.g, scope, setting)
+            name: self._subgraph(node.op_type, each.g, scope, setting)
             if each.type == AttributeProto.GRAPH
-            else self._attribute(each, annotations[each.name])
+            else self._attribute(each, annotations[name])
             for each in node.attribute
+            for name in [keyword_of(each)]
         }
         extras = {
             "output_count": len(node.output),
@@ -220,9 +212,9 @@ class _Importer:
             else self._folder.read(_as_tensor(item, repr(role)), annotation, role)
         )
 
-    def _subgraph(self, operator: str, graph: onnx.GraphProto, scope: Scope, setting: _Setting) -> Subgraph:
+    def _subgraph(self, operator: str, graph: onnx.GraphProto, scope: Scope, setting: Setting) -> Subgraph:
         around = {name: scope[name] for name in free_names(graph)}
-        weights = {each.name: ops.constant(self._tensors.read(each)) for each in graph.initializer}
+        weights = {name: ops.constant(array) for name, array in self._weights.initializers(graph).items()}
         names = [each.name for each in graph.input if each.name not in weights]
 
         def convert(inputs: Sequence[Item]) -> list[Item]:
@@ -238,10 +230,11 @@ class _Importer:
         if attribute.ref_attr_name:
             raise ModelError(f"the attribute {attribute.name!r} refers to another, outside any function")
         value = onnx.helper.get_attribute_value(attribute)
-        if annotation == "DType":
-            return dtype_of(value)
-        if isinstance(value, onnx.TensorProto):
-            return self._tensors.read(value)
+        return dtype_of(value) if annotation == "DType" else self._decode(value)
+
+    def _decode(self, value: Any) -> Any:
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return self._weights.read(value)
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         return tuple(value) if isinstance(value, list) else value

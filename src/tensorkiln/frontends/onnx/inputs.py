@@ -8,10 +8,12 @@ from typing import Any
 
 import onnx
 
+from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ModelError, ShapeError
 from tensorkiln.frontends.onnx.items import Absent, Item, Listed
 from tensorkiln.frontends.onnx.tensors import dtype_of
-from tensorkiln.ir import TensorType
+from tensorkiln.ir import TensorType, Value
+from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.specialize import narrow_inputs
 from tensorkiln.symbolic import Size, Symbol
 
@@ -26,7 +28,8 @@ def declare_inputs(
 
     In `shapes`, a sequence has a list of shapes, and an optional that is absent has None.
     """
-    weights = {tensor.name for tensor in graph.initializer} - {*shapes, *constants}
+    tensors = [*graph.initializer, *(each.values for each in graph.sparse_initializer)]
+    weights = {tensor.name for tensor in tensors} - {*shapes, *constants}
     inputs = [each for each in graph.input if each.name not in weights]
     taken = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
     shapes, types = dict(shapes), dict[str, TensorType]()
@@ -61,6 +64,16 @@ def declare_inputs(
         else Listed(tuple(map(values.__getitem__, own)))
         for name, own in members.items()
     }
+
+
+def declare_overridable(name: str, declared: onnx.TypeProto | None, default: Array) -> Value:
+    """An input like its default, but for the sizes that its declaration leaves open."""
+    shape: list[Size] = list(default.shape)
+    if declared is not None and len(dims := declared.tensor_type.shape.dim) == default.ndim:
+        for axis, dim in enumerate(dims):
+            if not dim.HasField("dim_value") or dim.dim_value < 0:
+                shape[axis] = Symbol(f"{name}.shape[{axis}]")
+    return parameter(name, TensorType(default.dtype, tuple(shape)))
 
 
 def _declared_type(name: str, declared: onnx.TypeProto, taken: set[str]) -> TensorType:

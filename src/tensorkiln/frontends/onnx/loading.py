@@ -59,7 +59,7 @@ def parse(content: bytes, subject: str) -> onnx.ModelProto:
 
 def _diagnose(content: bytes) -> str:
     if content.startswith(b"\x08"):  # the tag of ir_version, which every exporter writes first
-        return "it starts like one, but is cut short or damaged"
+        return "it starts like one, but is cut short or damaged, or has subgraphs nested over 30 deep"
     if content.startswith(b"PK"):
         return "it is a zip archive, such as a PyTorch checkpoint"
     if "".join(content[:200].decode(errors="ignore").split()).isprintable():

@@ -24,10 +24,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+from onnx import AttributeProto
 
 from tensorkiln.frontends.onnx.items import Item
 from tensorkiln.ir import Value
+from tensorkiln.ops._custom import DEFINITIONS
 from tensorkiln.symbolic import Size
 
 Ints: TypeAlias = Sequence[int]
@@ -78,6 +81,18 @@ def converts(*operators: str, since: int = 1, shared: Translate | None = None) -
         return translate
 
     return register
+
+
+def keyword_of(attribute: AttributeProto) -> str:
+    """A sparse tensor is filled in, so a Constant's `sparse_value` is just its `value`."""
+    is_sparse = attribute.type == AttributeProto.SPARSE_TENSOR
+    return str(attribute.name.removeprefix("sparse_") if is_sparse else attribute.name)
+
+
+def find_custom_operator(domain: str, operator: str) -> Callable[..., Any] | None:
+    """A user's definition comes before our own converter, so a later release can't take its place."""
+    definition = DEFINITIONS.get(f"{domain}.{operator}" if domain else operator)
+    return None if definition is None else definition.apply
 
 
 def find_nonstandard_converter(domain: str, operator: str, opsets: Mapping[str, int]) -> Converter | None:

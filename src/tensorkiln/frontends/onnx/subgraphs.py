@@ -38,6 +38,7 @@ def names_read(node: NodeProto) -> list[str]:
 
 def free_names(graph: GraphProto) -> list[str]:
     own = {each.name for each in (*graph.input, *graph.initializer)}
+    own.update(each.values.name for each in graph.sparse_initializer)
     own.update(name for node in graph.node for name in node.output)
     read = [
         *(name for node in graph.node for name in names_read(node)),

@@ -7,15 +7,20 @@ from collections.abc import Iterable, Iterator, Mapping
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
-from tensorkiln.base.errors import ModelError, UnsupportedError
+from tensorkiln.base.errors import Error, UnsupportedError
 from tensorkiln.frontends.onnx.functions import LocalFunctions
+from tensorkiln.frontends.onnx.limits import count_nodes
 from tensorkiln.frontends.onnx.loading import Source
 from tensorkiln.frontends.onnx.ordering import describe
-from tensorkiln.frontends.onnx.registry import find_converter, find_nonstandard_converter
+from tensorkiln.frontends.onnx.registry import (
+    find_converter,
+    find_custom_operator,
+    find_nonstandard_converter,
+    keyword_of,
+)
 from tensorkiln.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, domain_of, find_schema, opsets_of
 from tensorkiln.frontends.onnx.tensors import DTYPES, dtype_name
 
-_DEEPEST_CALL = 64
 _PLACES_SHOWN = 5
 
 
@@ -28,7 +33,11 @@ def require_support(source: Source, functions: LocalFunctions) -> None:
 
 
 def is_supported(model: onnx.ModelProto) -> bool:
-    survey = _Survey(LocalFunctions(model.functions))
+    survey = _Survey(functions := LocalFunctions(model.functions))
+    try:
+        count_nodes(model.graph, functions)
+    except Error:
+        return False
     survey.visit_graph(model.graph, opsets_of(model.opset_import))
     return not survey.gaps
 
@@ -51,7 +60,7 @@ class _Survey:
         for tensor in graph.initializer:
             self._note(_dtype_gaps(tensor.data_type), f"initializer {tensor.name!r}")
         for sparse in graph.sparse_initializer:
-            self._note(["sparse tensor type"], f"initializer {sparse.values.name!r}")
+            self._note(_dtype_gaps(sparse.values.data_type), f"initializer {sparse.values.name!r}")
         for node in graph.node:
             self._visit_node(node, opsets)
 
@@ -66,10 +75,6 @@ class _Survey:
                 self.visit_graph(attribute.g, opsets)
 
     def _visit_function(self, function: FunctionProto, opsets: Mapping[str, int]) -> None:
-        if any(caller is function for caller in self._calls):
-            raise ModelError(f"function {function.name!r} calls itself")
-        if len(self._calls) > _DEEPEST_CALL:
-            raise UnsupportedError(f"functions are nested more than {_DEEPEST_CALL} deep")
         if id(function) not in self._visited:
             self._visited.add(id(function))
             self._calls.append(function)
@@ -88,9 +93,12 @@ def node_gaps(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
     domain, schema, converter = domain_of(node.domain), None, None
     if not domain and (not 1 <= opset <= NEWEST_OPSET or _is_outdated(operator, opset)):
         yield f"opset {opset} (the supported ones are {OLDEST_OPSET} to {NEWEST_OPSET})"
-    elif (schema := None if domain else find_schema(operator, opset)) is None and (
-        converter := find_nonstandard_converter(domain, operator, opsets)
-    ) is None:
+    elif (schema := None if domain else find_schema(operator, opset)) is None and find_custom_operator(
+        domain, operator
+    ):
+        graphs = (each for each in node.attribute if each.type in (each.GRAPH, each.GRAPHS))
+        yield from (f"the subgraph {each.name!r} of a custom operator" for each in graphs)
+    elif schema is None and (converter := find_nonstandard_converter(domain, operator, opsets)) is None:
         yield (
             f"operator {domain}.{operator}"
             if domain
@@ -102,8 +110,8 @@ def node_gaps(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
         yield f"operator {operator}"
     else:
         for attribute in node.attribute:
-            name = attribute.name
-            if (schema and name not in schema.attributes) or (
+            name = keyword_of(attribute)
+            if (schema and attribute.name not in schema.attributes) or (
                 converter and name not in converter.annotations
             ):
                 yield f"attribute {name!r} of {operator}"

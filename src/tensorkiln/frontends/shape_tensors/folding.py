@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,15 +10,18 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ArgumentError, ShapeError, UnsupportedError
+from tensorkiln.frontends.shape_tensors.pinning import Pins
 from tensorkiln.frontends.shape_tensors.size_arithmetic import CONDITION_RULES
 from tensorkiln.frontends.shape_tensors.tracking import MOST_ELEMENTS, Tracker, is_concrete
 from tensorkiln.ir import Graph, Value, interpret
 from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.graph import sizes_from_data
 from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.limits import require_modest_constants, require_short_formulas
 from tensorkiln.ir.node import post_order
 from tensorkiln.symbolic import Size, Symbol
 
+_MOST_ITERATIONS = 1000
 _FARTHEST_OFFSET = 2**61  # past the end of any tensor, with room left to add sizes to it
 
 
@@ -28,7 +32,9 @@ class ConstantNeededError(UnsupportedError):
 
 
 class Folder:
-    def __init__(self) -> None:
+    def __init__(self, pins: Pins | None = None) -> None:
+        self._pins = pins or Pins({})
+        self._varying: dict[Value, bool] = {}
         self._tracker, self._conditions = Tracker(), Tracker(CONDITION_RULES)
         self._folded: dict[Hashable, Value] = {}
         self._read: dict[tuple[Value, int, bool], Size] = {}
@@ -41,6 +47,7 @@ class Folder:
         if is_concrete(elements):
             return ops.constant(elements)
         sizes = tuple(elements.flat)
+        require_short_formulas(sizes)
         if None in sizes:
             return value
         key = (value.dtype, value.shape, sizes)
@@ -54,6 +61,7 @@ class Folder:
         """`value` in the form that a converter's annotation asks for: see `onnx.registry`."""
         if annotation == "Value":
             return value
+        value = self._pins.pin(value)
         if annotation == "Floats":
             return tuple(map(float, self._numbers(value, role).flat))
         if value.dtype not in dtypes.INTEGERS:
@@ -103,14 +111,28 @@ class Folder:
                 f"{role!r} decides the graph's structure, but depends on the size "
                 f"{', '.join(map(str, symbols))}: fix that with shapes={{...}}"
             )
-        return interpret(Graph([], {role: value}), {})[role]
+        return _work_out(value, role)
+
+    def _varies(self, value: Value) -> bool:
+        """Whether it depends on an input or an input's size. Each node is looked at once."""
+        known, stack = self._varying, [value]
+        while stack:
+            node = stack[-1]
+            symbols = list(symbols_in(tuple(node.attrs.values())))
+            sources = [*node.args, *(each.source for each in symbols if isinstance(each.source, Value))]
+            if unknown := [each for each in sources if each not in known]:
+                stack += unknown
+                continue
+            is_given = node.op is parameter or any(each.source is None for each in symbols)
+            known[stack.pop()] = is_given or any(known[each] for each in sources)
+        return known[value]
 
     def _elements(self, value: Value, role: str) -> list[Size | Value]:
         elements = self._tracker.elements(value)
         sizes: list[Any] = [None] if elements is None else elements.ravel().tolist()
         if None not in sizes:
             return sizes
-        if not any(_dependencies(value)):
+        if not self._varies(value) and _is_quick(value):
             return list(map(int, self._numbers(value, role).flat))
         vector = ops.astype(ops.flatten(value), dtypes.int64)
         if elements is None:
@@ -129,6 +151,36 @@ class Folder:
                 element = self._read.setdefault((value, place, signed), read(element))
             sizes.append(element)
         return tuple(sizes)
+
+
+def _is_quick(value: Value) -> bool:
+    """Whether the interpreter is sure to finish with it. A loop may go on for ever."""
+    nodes = post_order([*sizes_from_data([value]).values(), value])
+    return all(_iterations(node) <= _MOST_ITERATIONS for node in nodes)
+
+
+def _iterations(node: Value) -> float:
+    trips = node.attrs.get("trips", 1)
+    inner = (_iterations(each) for body in node.attrs.get("bodies", ()) for each in body.nodes)
+    return trips * max(inner, default=1) if isinstance(trips, int) else math.inf
+
+
+def _work_out(value: Value, role: str) -> Array:
+    """A value that depends on constants alone. Each size is known before a tensor of that size is made."""
+    if not _is_quick(value):
+        raise UnsupportedError(
+            f"{role!r} decides the graph's structure, but comes from a loop "
+            f"that may run more than {_MOST_ITERATIONS:,} times"
+        )
+    sizes: dict[Symbol, int] = {}
+
+    def run(root: Value) -> Array:
+        require_modest_constants(post_order([root]), [root], sizes)
+        return interpret(Graph([], {role: root}), {})[role]
+
+    for symbol, source in sizes_from_data([value]).items():
+        sizes[symbol] = int(run(source))
+    return run(value)
 
 
 def _read_offset(x: Value) -> Size:

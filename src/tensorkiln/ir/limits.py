@@ -1,0 +1,69 @@
+"""How large a graph may be. Each limit is far above real models, and far below what would hang or crash."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+from tensorkiln.base.errors import OutOfMemoryError, UnsupportedError, located
+from tensorkiln.ir.graph import Graph
+from tensorkiln.ir.leaves import constant
+from tensorkiln.ir.node import Node
+from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.types import TensorType
+from tensorkiln.symbolic import Expr, Symbol, evaluate
+
+MOST_NODES = 500_000
+HIGHEST_RANK = 64  # NumPy's own
+LONGEST_FORMULA = 20_000  # characters
+MOST_MADE_BYTES = 1 << 30  # of constants that a model describes and doesn't hold
+_GROWTH = 32  # of those that it holds, by widening, padding and Winograd's transform
+
+
+def require_modest_type(node: Node) -> None:
+    if not isinstance(node.type, TensorType):
+        return
+    if (node.type.rank or 0) > HIGHEST_RANK:
+        raise UnsupportedError(f"a tensor has rank {node.type.rank}, and the limit is {HIGHEST_RANK}")
+    if isinstance(node.type.shape, tuple):
+        require_short_formulas(node.type.shape)
+
+
+def require_short_formulas(sizes: Iterable[object]) -> None:
+    """A formula can double in length with each node."""
+    if any(isinstance(size, Expr) and len(size.key) > LONGEST_FORMULA for size in sizes):
+        raise UnsupportedError(
+            f"a size's formula is longer than the limit of {LONGEST_FORMULA:,} characters: "
+            "fix the inputs' sizes with shapes={...}"
+        )
+
+
+def require_modest_graph(graph: Graph) -> None:
+    if len(graph.nodes) > MOST_NODES:
+        raise UnsupportedError(f"the graph has {len(graph.nodes):,} nodes, and the limit is {MOST_NODES:,}")
+    for node in graph.nodes:
+        with located(node.origin or ""):
+            require_modest_type(node)
+
+
+def require_modest_constants(
+    nodes: Iterable[Node], kept: Iterable[Node], sizes: Mapping[Symbol, int]
+) -> None:
+    """Before `nodes` are worked out with NumPy, which holds a few at a time, and all that are `kept`."""
+
+    def nbytes(node: Node) -> int:
+        if node.is_tuple:
+            return 0
+        return math.prod(evaluate(size, sizes) for size in node.shape) * node.dtype.itemsize
+
+    nodes = list(nodes)
+    limit = MOST_MADE_BYTES + _GROWTH * sum(nbytes(node) for node in nodes if node.op is constant)
+    # A view costs nothing, but what reads it may copy it.
+    made = (x for node in nodes if Trait.VIEW not in node.op.traits for x in (node, *node.args))
+    largest = max(made, key=nbytes, default=None)
+    if largest is not None and (needed := max(nbytes(largest), sum(map(nbytes, kept)))) > limit:
+        with located(largest.origin or ""):
+            raise OutOfMemoryError(
+                f"working out the model's constants needs {needed:,} bytes, and the limit is {limit:,}; "
+                f"the largest is {largest.type}"
+            )
