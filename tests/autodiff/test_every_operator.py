@@ -24,6 +24,7 @@ def test_every_primitive_that_can_pass_a_float_on_has_a_rule():
     made_by_passes = {"attention", "attention_scores", "transform_tiles"}
     refused = {"if", "loop", "field", "field_size", "host_call"}
     refused |= {"determinant"}
+    made_by_passes |= {"decode", "in_groups", "encode_panels"}
     found = {name for name in without if not name.startswith("bitwise")}
     assert found == leaves | no_floats | made_by_passes | refused
 

@@ -17,6 +17,7 @@ from tensorkiln.backends import cpu
 from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
 from tensorkiln.backends.cpu.pool_code import RUN_STAGE, SLOT_WORDS, WORKER, Slot
 from tensorkiln.program.protocols import ALIGNMENT
+from tests.backends.test_quantized import encodings, integer_product
 from tests.support import assert_close, graph_of, noise
 
 EMULATOR, COMPILER, SYMBOLS = "qemu-aarch64", "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-nm"
@@ -117,7 +118,7 @@ def compile_for_neon(tmp_path, monkeypatch):
 
     monkeypatch.setattr(cpu.CpuBackend, "obstacle", lambda backend: None)
     monkeypatch.setattr(cpu.CpuBackend, "open", open_emulated)
-    return lambda graph: tk.compile(graph, target="cpu:neon", threads=2)
+    return lambda graph, target="cpu:neon": tk.compile(graph, target=target, threads=2)
 
 
 def attention(q, k, v):
@@ -174,3 +175,11 @@ def test_a_bad_index_is_reported(compile_for_neon):
     engine = compile_for_neon(graph_of(lambda i: ops.take(noise(11, 6), i, axis=0), (("n",), "int64")))
     with pytest.raises(IndexError, match="index 11 is out of range"):
         engine(np.array([0, 11, 3]))
+
+
+@pytest.mark.parametrize("target", ["cpu:neon", "cpu:neondot"])
+def test_integer_products_are_exact(compile_for_neon, target):
+    graph, x, expected = integer_product("uint8", "int8", 3, 0, (9, 70), (70, 83))
+    engine = compile_for_neon(graph, target)
+    assert encodings(engine) == ["int8x4" if target == "cpu:neondot" else "int8x2"]
+    np.testing.assert_array_equal(engine(x), expected)

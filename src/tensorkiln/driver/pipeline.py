@@ -18,6 +18,7 @@ from tensorkiln.schedule import schedule
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
     passes.require_complete_types,
+    passes.keep_operands_quantized,
     passes.expand_outside_attention,
     passes.settle_sizes,
     passes.simplify,

@@ -3,6 +3,7 @@
 from tensorkiln.passes.attention import expand_outside_attention, recognize_attention
 from tensorkiln.passes.layouts import choose_layouts
 from tensorkiln.passes.precision import lower_precision
+from tensorkiln.passes.quantization import keep_operands_quantized
 from tensorkiln.passes.reductions import split_long_reductions
 from tensorkiln.passes.simplify import expand, simplify
 from tensorkiln.passes.sizes import require_complete_types, settle_sizes
@@ -11,6 +12,7 @@ __all__ = [
     "choose_layouts",
     "expand",
     "expand_outside_attention",
+    "keep_operands_quantized",
     "lower_precision",
     "recognize_attention",
     "require_complete_types",

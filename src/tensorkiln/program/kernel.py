@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.lazy import cached_property
+from tensorkiln.program.encoding import Encoding
 from tensorkiln.program.scalar import Instruction
 from tensorkiln.symbolic import Size, Symbol, symbols_of
 
@@ -79,6 +80,7 @@ class Kernel:
     buffers: tuple[DType, ...] = ()
     sizes: tuple[Symbol, ...] = ()
     panel: int = 0  # if not 0, a contraction's `rhs` is packed: [columns / panel, *depth, panel]
+    encoding: Encoding | None = None  # of a packed `rhs`, whose index then counts codes, not bytes
 
     @cached_property
     def name(self) -> str:
@@ -143,9 +145,8 @@ class Kernel:
 
     def _lines(self) -> Iterator[str]:
         arguments = [*(f"b{slot}: {dtype}" for slot, dtype in enumerate(self.buffers)), *map(str, self.sizes)]
-        yield f"{self.kind.value}({', '.join(arguments)})" + (
-            f" in panels of {self.panel}" if self.panel else ""
-        )
+        packing = f" in panels of {self.panel} {self.encoding or ''}".rstrip() if self.panel else ""
+        yield f"{self.kind.value}({', '.join(arguments)}){packing}"
         for role, axes in self.loops._asdict().items():
             if axes:
                 yield f"  {role}: {', '.join(f'{axis} < {axis.extent}' for axis in axes)}"

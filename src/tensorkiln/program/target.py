@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorkiln.base.dtypes import DType
+from tensorkiln.base.dtypes import FLOATS, DType, int8, uint8
 from tensorkiln.symbolic import Size
 
 
@@ -37,6 +37,11 @@ class Target:
     def is_cpu(self) -> bool:
         return self.vector_bytes > 0
 
+    @property
+    def byte_operand(self) -> DType | None:
+        """If one instruction multiplies four bytes by four int8 and adds them up, the first four's dtype."""
+        return uint8 if "vnni" in self.features else int8 if "dotprod" in self.features else None
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
@@ -44,15 +49,19 @@ class Target:
         """The register tile that gets through a product with so many columns the soonest."""
         lanes = self.lanes(dtype)
         # Besides the sums, registers hold one row of the right operand and one element of the left.
+        # Integers, which have no fused multiply-add, need another for the product.
+        free = self.vector_registers - (1 if dtype in FLOATS else 2)
         tiles = [
-            Tile(min((self.vector_registers - vectors - 1) // vectors, _MOST_TILE_ROWS), vectors, lanes)
+            Tile(min((free - vectors) // vectors, _MOST_TILE_ROWS), vectors, lanes)
             for vectors in range(self.vector_registers // 16 + 2, 0, -1)
         ]
 
         def cycles_per_row(tile: Tile) -> float:
             panels = -(-columns // tile.columns) if isinstance(columns, int) else 1 / tile.columns
             # Two multiply-adds issue each cycle, with a latency of four. Loads are not quite free.
-            step = max(tile.rows * tile.vectors / 2, 4) + (tile.rows + tile.vectors) / 8
+            # Narrow integers must also be widened.
+            loads = tile.rows + tile.vectors * (1 if dtype in FLOATS else 4)
+            step = max(tile.rows * tile.vectors / 2, 4) + loads / 8
             return panels * step / tile.rows
 
         # Each kind of tile costs compile time, so a small gain isn't worth leaving the widest for.

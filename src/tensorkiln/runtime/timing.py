@@ -60,7 +60,11 @@ def work_of(kernel: Kernel, call: Call) -> tuple[int, int]:
     elements = {
         slot: min(count, max(reached[slot]) - min(reached[slot]) + 1) for slot, count in accessed.items()
     }
-    return operations, sum(count * kernel.buffers[slot].itemsize for slot, count in elements.items())
+    sizes_of: list[float] = [dtype.itemsize for dtype in kernel.buffers]
+    if kernel.encoding:
+        weights = kernel.body[kernel.body[kernel.find("dot")[0]].args[1]]
+        sizes_of[weights.attr] = kernel.encoding.unit_bytes / kernel.encoding.unit
+    return operations, round(sum(count * sizes_of[slot] for slot, count in elements.items()))
 
 
 def _corner(kernel: Kernel, sizes: Mapping[Symbol, int], last: bool) -> dict[Symbol, int]:

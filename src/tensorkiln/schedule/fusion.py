@@ -19,15 +19,15 @@ from typing import NamedTuple
 
 from tensorkiln import ops
 from tensorkiln.ir import Graph, Node
-from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ops._products import attention, attention_scores
 from tensorkiln.ops._results import field, field_size
 from tensorkiln.ops._views import sliding_windows
 from tensorkiln.program.kernel import Kind
-from tensorkiln.schedule.groups import ANCHORS, Group, is_piecewise
+from tensorkiln.schedule.groups import ANCHORS, Group, is_piecewise, operands_of
 from tensorkiln.schedule.index_maps import axes_for, index_of, source_index
+from tensorkiln.schedule.statics import is_static_if_operands_are
 from tensorkiln.symbolic import Symbol, flatten, product, stride_along
 
 _ONE_INSTRUCTION = {
@@ -39,7 +39,6 @@ _COSTLY = 8  # the work of any other operator, in instructions
 _WORTH_REPEATING = 2
 _MOST_INLINED_WORK = 256
 _DEEPEST_INLINING = 48  # lowering recurses this far
-_SMALL_CONSTANT = 1024  # elements
 
 
 class _Inlined(NamedTuple):
@@ -135,13 +134,7 @@ class Fusion:
         return node.op is parameter or (Trait.HOST in node.op.traits and node not in self.static)
 
     def _is_static(self, node: Node) -> bool:
-        if not self.static.issuperset(node.args) or any(True for _ in symbols_in(tuple(node.attrs.values()))):
-            return False
-        if node.op in (ops.iota, attention_scores) or node.is_tuple:
-            return False
-        # Padding or transforming a weight is fine, but a broadcast is cheaper to repeat than to keep.
-        budget = 4 * sum(product(arg.shape) for arg in node.args) + _SMALL_CONSTANT
-        if node.op is ops.constant or (node.op is not ops.broadcast_to and product(node.shape) <= budget):
+        if self.static.issuperset(node.args) and is_static_if_operands_are(node):
             self.static.add(node)
         return node in self.static
 
@@ -193,7 +186,7 @@ class Fusion:
 
     def _prepare_operands(self, node: Node) -> None:
         """A contraction reads each element many times, so it takes them straight from memory."""
-        for operand, needs_unit_stride in zip(node.args, (True, False), strict=True):
+        for operand, needs_unit_stride in zip(operands_of(node), (True, False), strict=True):
             axes = axes_for(operand.shape, "i")
             source, index = operand, index_of(axes)
             while not self.is_in_memory(source) and Trait.VIEW in source.op.traits:

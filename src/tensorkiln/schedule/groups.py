@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tensorkiln import ops
 from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
+from tensorkiln.ops._encodings import in_groups
 from tensorkiln.ops._products import attention
 from tensorkiln.ops._windows import transform_tiles
 from tensorkiln.program.kernel import Axes, Kind, Loops, extents
@@ -31,6 +32,12 @@ _MOST_INLINED_PIECES = 4  # an inlined concat evaluates every piece for every el
 def is_piecewise(node: Node) -> bool:
     """A concat of many pieces is written one piece at a time."""
     return node.op is ops.concat and len(node.args) > _MOST_INLINED_PIECES
+
+
+def operands_of(contraction: Node) -> tuple[Node, Node]:
+    """What its kernel loads. Integers that are multiplied in groups are loaded before their cast."""
+    lhs, rhs = contraction.args
+    return lhs.args[0] if rhs.op is in_groups else lhs, rhs
 
 
 @dataclass(eq=False)

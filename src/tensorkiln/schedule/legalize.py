@@ -6,14 +6,35 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.rewrite import rewrite, rule
+from tensorkiln.ops._encodings import decode
+from tensorkiln.ops._operands import cast
 from tensorkiln.program.target import Target
+from tensorkiln.schedule.groups import operands_of
+from tensorkiln.schedule.integers import multiply_in_groups
+from tensorkiln.schedule.statics import is_static
 from tensorkiln.schedule.winograd import convolve_by_winograd
 
 _FEW_CHANNELS = 8
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
-    return rewrite(graph, [pad_few_channels, *[widen_halves, convolve_by_winograd] * target.is_cpu])
+    if not target.is_cpu:
+        return rewrite(graph, [decode_at_run_time, pad_few_channels])
+    integers = rule()(lambda node: multiply_in_groups(node, target))
+    return rewrite(
+        graph, [decode_at_run_time, integers, pad_few_channels, widen_halves, convolve_by_winograd]
+    )
+
+
+@rule(on=decode)
+def decode_at_run_time(node: Node) -> Node | None:
+    """Codes that turned out not to be kept, such as one value repeated, can't be packed."""
+    if is_static(node):
+        return None
+    codes, scales, *zeros = (ops.astype(arg, dtypes.float32) for arg in node.args)
+    steps = ops.reshape(codes, (-1, node.attrs["block"], node.shape[1]))
+    weights = (steps - zeros[0][:, None] if zeros else steps) * scales[:, None]
+    return ops.astype(ops.reshape(weights, node.shape), node.dtype)
 
 
 @rule()
@@ -33,5 +54,5 @@ def pad_few_channels(node: Node) -> Node | None:
     channels = x.shape[-1]
     if not isinstance(channels, int) or channels >= _FEW_CHANNELS or set(padding) == {(0, 0)}:
         return None
-    padded = ops.constant_pad(x, [(0, 0), *padding, (0, 0)])
+    padded = cast(ops.constant_pad(operands_of(node)[0], [(0, 0), *padding, (0, 0)]), x.dtype)
     return node.op.apply([padded, weight], {**node.attrs, "padding": ((0, 0),) * len(padding)})

@@ -124,7 +124,7 @@ def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Symbo
     loops = Loops(*(tuple(names[axis] for axis in role) for role in kernel.loops))
     parameters = tuple(names[size] for size in sizes)
     return (
-        Kernel(kernel.kind, loops, instructions, tuple(slot_dtypes), parameters, kernel.panel),
+        replace(kernel, loops=loops, body=instructions, buffers=tuple(slot_dtypes), sizes=parameters),
         tuple(slots),
         sizes,
     )

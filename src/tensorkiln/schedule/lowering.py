@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from tensorkiln import ops
@@ -14,14 +14,15 @@ from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._products import attention
 from tensorkiln.ops._windows import transform_tiles
+from tensorkiln.program.encoding import Encoding
 from tensorkiln.program.kernel import COMBINING, Kernel, Kind, Loops, extent
 from tensorkiln.program.scalar import Scalar, where
 from tensorkiln.program.target import Target
 from tensorkiln.schedule import elements
 from tensorkiln.schedule.elements import Elements, Guard
-from tensorkiln.schedule.groups import Group, is_piecewise
+from tensorkiln.schedule.groups import Group, is_piecewise, operands_of
 from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of, source_index
-from tensorkiln.schedule.packing import in_panels
+from tensorkiln.schedule.packing import encoded, encoding_of, in_panels
 from tensorkiln.symbolic import Size, broadcast, evaluate, flatten, substitute
 
 
@@ -55,8 +56,10 @@ def lower(group: Group, memory: Memory, target: Target) -> Iterator[Draft]:
         yield _Lowering(group, memory, target).draft()
 
 
-def _draft(kind: Kind, loops: Loops, built: Elements, panel: int = 0) -> Draft:
-    kernel = Kernel(kind, loops, tuple(built.body.instructions), panel=panel)
+def _draft(
+    kind: Kind, loops: Loops, built: Elements, panel: int = 0, encoding: Encoding | None = None
+) -> Draft:
+    kernel = Kernel(kind, loops, tuple(built.body.instructions), panel=panel, encoding=encoding)
     return Draft(kernel, tuple(origin for origin in built.origins if origin))
 
 
@@ -96,6 +99,7 @@ class _Lowering:
         self._elements = Elements(memory, group.loops.depth)
         self._depth = index_of(group.loops.depth)
         self._panel = 0
+        self._encoding: Encoding | None = None
         self._sums: dict[tuple[int, Index], Scalar] = {}
 
     def draft(self) -> Draft:
@@ -108,7 +112,7 @@ class _Lowering:
                     for node, index in group.positions.items()
                 }
             )
-        return _draft(group.kind, group.loops, self._elements, self._panel)
+        return _draft(group.kind, group.loops, self._elements, self._panel, self._encoding)
 
     def _emit(self, positions: dict[Node, Index]) -> None:
         group, built = self._group, self._elements
@@ -215,17 +219,17 @@ class _Lowering:
         return self._spanning("attend", elements.convert(score, value.dtype), value, attr=attr)
 
     def _matmul(self, node: Node, position: Index) -> Scalar:
-        (lhs, rhs), [depth] = node.args, self._depth
+        (lhs, rhs), [depth] = operands_of(node), self._depth
         batch = [broadcast_index(position[:-2], node.shape[:-2], arg.shape[:-2]) for arg in node.args]
         left = self._operand(lhs, (*batch[0], position[-2], depth))
         if self._wants_panels(rhs):
-            right = self._packed(rhs, (*batch[1], depth), batch_rank=rhs.ndim - 2)
+            right = self._packed(rhs, lambda x: x, (*batch[1], depth), batch_rank=rhs.ndim - 2)
         else:
             right = self._operand(rhs, (*batch[1], depth, position[-1]))
         return self._spanning("dot", left, right, attr=node.dtype)
 
     def _conv(self, node: Node, position: Index) -> Scalar:
-        (x, weight), [group], groups = node.args, self._group.loops.outer, node.attrs["groups"]
+        (x, weight), [group], groups = operands_of(node), self._group.loops.outer, node.attrs["groups"]
         space, guard = self._in_window(node, position[1:-1], x.shape[1:-1])
         is_depthwise = extent(group) != groups
         if is_depthwise:
@@ -234,10 +238,11 @@ class _Lowering:
             channel = index_of([group])[0] * weight.shape[-2] + self._depth[-1]
         left = self._operand(x, (position[0], *space, channel), guard)
         if self._wants_panels(weight) and not is_depthwise:
-            by_group = ops.moveaxis(
-                ops.reshape(weight, (*weight.shape[:-1], groups, weight.shape[-1] // groups)), -2, 0
-            )
-            right = self._packed(by_group, (*index_of([group]), *self._depth), batch_rank=1)
+
+            def by_group(x: Node) -> Node:
+                return ops.moveaxis(ops.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups)), -2, 0)
+
+            right = self._packed(weight, by_group, (*index_of([group]), *self._depth), batch_rank=1)
         else:
             right = self._operand(weight, (*self._depth, position[-1]))
         return self._spanning("dot", left, right, attr=node.dtype)
@@ -255,10 +260,11 @@ class _Lowering:
     def _wants_panels(self, weight: Node) -> bool:
         return self._target.is_cpu and self._memory.is_static(weight)
 
-    def _packed(self, weight: Node, index: Index, batch_rank: int) -> Scalar:
-        """A load of `weight[*index, column]` from a copy of it in panels."""
+    def _packed(self, weight: Node, arrange: Callable[[Node], Node], index: Index, batch_rank: int) -> Scalar:
+        """A load of `arrange(weight)[*index, column]` from a copy of it in panels."""
         [column] = self._group.loops.columns
         self._panel = width = self._target.tile(extent(column), weight.dtype).columns
-        panels, [at] = in_panels(weight, batch_rank, width), index_of([column])
-        place = flatten((*index[:batch_rank], at // width, *index[batch_rank:], at % width), panels.shape)
-        return self._elements.load(self._memory.weight(panels), weight.dtype, place)
+        self._encoding, parts = encoding_of(weight)
+        panels, [at] = [in_panels(arrange(part), batch_rank, width) for part in parts], index_of([column])
+        place = flatten((*index[:batch_rank], at // width, *index[batch_rank:], at % width), panels[0].shape)
+        return self._elements.load(self._memory.weight(encoded(panels, self._encoding)), weight.dtype, place)

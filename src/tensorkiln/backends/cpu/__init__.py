@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tensorkiln.backends.cpu import llvm, targets
 from tensorkiln.backends.cpu.attention import attention_functions, emit_attention
-from tensorkiln.backends.cpu.blocking import BlockingFunction
-from tensorkiln.backends.cpu.code import Module
+from tensorkiln.backends.cpu.code import Module, SharedFunction
 from tensorkiln.backends.cpu.contraction import contraction_functions, emit_contraction
 from tensorkiln.backends.cpu.device import POOL_UNIT, CpuDevice
 from tensorkiln.backends.cpu.frame import Frame
@@ -16,7 +15,6 @@ from tensorkiln.backends.cpu.ordered import emit_scan, emit_scatter, emit_sort
 from tensorkiln.backends.cpu.pool import available_cores
 from tensorkiln.backends.cpu.pool_code import pool_module
 from tensorkiln.backends.cpu.rows import emit_rows
-from tensorkiln.backends.cpu.tiles import TileFunction
 from tensorkiln.program.expand import expand_math
 from tensorkiln.program.kernel import Kernel, Kind
 from tensorkiln.program.protocols import Device
@@ -32,7 +30,7 @@ _EMITTERS = {
     Kind.SORT: emit_sort,
     Kind.SCATTER: emit_scatter,
 }
-_SHARED: dict[Kind, Callable[[Kernel, Target], Sequence[TileFunction | BlockingFunction]]] = {
+_SHARED: dict[Kind, Callable[[Kernel, Target], Sequence[SharedFunction]]] = {
     Kind.CONTRACTION: contraction_functions,
     Kind.ATTENTION: attention_functions,
 }
@@ -57,7 +55,7 @@ def _kernel_code(kernel: Kernel, target: Target) -> bytes:
 
 
 @functools.cache
-def _shared_code(function: TileFunction | BlockingFunction, target: Target) -> bytes:
+def _shared_code(function: SharedFunction, target: Target) -> bytes:
     return llvm.object_code(function.define, target)
 
 

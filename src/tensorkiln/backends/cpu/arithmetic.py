@@ -54,12 +54,12 @@ class Arithmetic:
         if op == "bitcast":
             return args[0].bitcast(dtype)
         if op == "convert":
-            return self._convert(args[0], dtype)
+            return self.convert(args[0], dtype)
         if dtype not in dtypes.FLOATS:  # an integer is already rounded
             return args[0]
         return args[0].function(_INTRINSICS.get(op, op), *args[1:])
 
-    def _convert(self, value: Reg, dtype: DType) -> Reg:
+    def convert(self, value: Reg, dtype: DType) -> Reg:
         half = next(iter(dtypes.HALVES & {value.dtype, dtype}), None)
         if half is None:
             return value.convert(dtype)

@@ -10,9 +10,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorkiln.backends.cpu.code import Code, Module
+from tensorkiln.backends.cpu.decoding import DecodingFunctions
 from tensorkiln.backends.cpu.frame import Tasks, ceil_div, share
 from tensorkiln.backends.cpu.tiles import TileFunction
-from tensorkiln.backends.cpu.values import Reg
+from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base.dtypes import int64
 
 SLAB = 512
@@ -49,8 +50,8 @@ class _Slabbing(NamedTuple):
     slabs: Reg
 
     @classmethod
-    def of(cls, product: Product, lanes: int) -> _Slabbing:
-        span = _even_part(product.length, SLAB, multiple=lanes)
+    def of(cls, product: Product, multiple: int) -> _Slabbing:
+        span = _even_part(product.length, SLAB, multiple)
         taps = _even_part(product.taps, (span.like(SLAB) // product.length.max(1)).min(_SLAB_TAPS).max(1))
         spans = ceil_div(product.length, span).max(1)
         return cls(span, taps, spans, spans * ceil_div(product.taps, taps).max(1))
@@ -58,14 +59,16 @@ class _Slabbing(NamedTuple):
 
 class BlockingFunction(NamedTuple):
     inner: TileFunction
+    decoding: DecodingFunctions | None = None
 
     @property
     def name(self) -> str:
-        return f"blocks_of_{self.inner.name}"
+        return f"blocks_of_{(self.decoding or self.inner).name}"
 
     def call(self, code: Code, product: Product) -> Reg:
         """From a kernel's function, whose parameters and result it takes over."""
-        values = (*product, *_Slabbing.of(product, self.inner.tile.lanes))
+        multiple = max(self.inner.tile.lanes, self.decoding.encoding.unit if self.decoding else 1)
+        values = (*product, *_Slabbing.of(product, multiple))
         fields = code.stack_array(int64, len(values))
         for number, field in enumerate(values):
             (fields + number).store(field)
@@ -73,7 +76,7 @@ class BlockingFunction(NamedTuple):
 
     def define(self) -> Module:
         module = Module()
-        _Blocking(module.function(self.name, 5), self.inner).emit()
+        _Blocking(module.function(self.name, 5), *self).emit()
         return module
 
 
@@ -109,9 +112,9 @@ def _even_part(total: Reg, most: Reg | int, multiple: int = 1) -> Reg:
 
 
 class _Blocking:
-    def __init__(self, code: Code, function: TileFunction) -> None:
+    def __init__(self, code: Code, function: TileFunction, decoding: DecodingFunctions | None) -> None:
         self.code, self.function, self.tasks = code, function, Tasks(code)
-        self.tile, self.dtype = function
+        self.tile, self.dtype, self.decoding = function.tile, function.dtype, decoding
         self.arguments, fields = code.parameters[0], code.parameters[4].as_pointer(int64)
         values = [(fields + number).load() for number in range(len(Product._fields) + len(_Slabbing._fields))]
         self.product = Product(*values[: len(Product._fields)])
@@ -207,24 +210,64 @@ class _Blocking:
         following = code.variable(weights)
         with code.if_(self.product.is_packed.not_equal(0)):
             following.set(self._following_panel(block, number, panel))
-        # The tiles share the job of fetching it.
-        step = ceil_div(code.constant(self.tile.columns * self.dtype.itemsize), block.tiles)
-        for tile in code.range(0, block.tiles):
-            first_row, rows = block.rows_of(tile)
-            waiting = ((panel - block.panels[0]) * block.tiles + tile) * self.tile_size
-            sums = self.sums + self.slabs.equal(1).where(0, waiting)
+        if self.decoding is None:
+            steps = depth // self.function.encoding.group if self.function.encoding else depth
+            self._multiply_tiles(
+                block, number, panel, taps, steps, weights, following.get(), self.function.step_bytes
+            )
+            return
+        for is_thin in code.either(block.tiles.equal(1) & (block.short <= self.decoding.most_rows)):
+            if is_thin:
+                sums = self._sums_of(block, panel, code.constant(0))
+                self.decoding.multiply(
+                    code, block.short, self.table, taps, depth, weights, sums, number > 0, following.get()
+                )
+                self._finish_if_last(block, number, panel, (block.first_row, block.short), sums)
+                continue
+            self.decoding.expand(code, weights, taps * depth, self.copy)
+            step_bytes = -(
+                -self.tile.columns * self.decoding.encoding.unit_bytes // self.decoding.encoding.unit
+            )
+            self._multiply_tiles(
+                block, number, panel, taps, depth, self.copy.address, following.get(), step_bytes
+            )
+
+    def _multiply_tiles(
+        self,
+        block: _Block,
+        number: Reg,
+        panel: Reg,
+        taps: Reg,
+        steps: Reg,
+        weights: Reg,
+        following: Reg,
+        step_bytes: int,
+    ) -> None:
+        # The tiles share the job of fetching the following panel.
+        share_of_step = ceil_div(self.code.constant(step_bytes), block.tiles)
+        for tile in self.code.range(0, block.tiles):
+            rows, sums = block.rows_of(tile), self._sums_of(block, panel, tile)
             self.function.call(
-                code,
-                rows=rows,
+                self.code,
+                rows=rows[1],
                 table=self.table + tile * self.slab_taps * self.tile.rows,
                 taps=taps,
-                depth=depth,
+                depth=steps,
                 panel=weights.as_pointer(self.dtype),
                 sums=sums,
                 sums_stride=self.tile.columns,
                 resume=number > 0,
-                upcoming=(following.get() + tile * taps * depth * step, step),
+                upcoming=(following + tile * taps * steps * share_of_step, share_of_step),
             )
-            with code.if_((number + 1).equal(self.slabs)):
-                place = first_row, rows, panel * self.tile.columns
-                code.call(self.product.finish_tile, self.arguments, block.batch, *place, sums)
+            self._finish_if_last(block, number, panel, rows, sums)
+
+    def _sums_of(self, block: _Block, panel: Reg, tile: Reg) -> Pointer:
+        waiting = ((panel - block.panels[0]) * block.tiles + tile) * self.tile_size
+        return self.sums + self.slabs.equal(1).where(0, waiting)
+
+    def _finish_if_last(
+        self, block: _Block, number: Reg, panel: Reg, rows: tuple[Reg, Reg], sums: Pointer
+    ) -> None:
+        with self.code.if_((number + 1).equal(self.slabs)):
+            column = panel * self.tile.columns
+            self.code.call(self.product.finish_tile, self.arguments, block.batch, *rows, column, sums)

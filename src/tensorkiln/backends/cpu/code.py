@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tensorkiln.backends.cpu.values import Operand, Pointer, Reg, literal_text, llvm_type
 from tensorkiln.base.dtypes import DType, bool_, int64
@@ -28,6 +28,15 @@ class Module:
         defined = {function.name for function in self.functions}
         declared = [text for name, text in self.declarations.items() if name not in defined]
         return "\n".join([*declared, *map(str, self.functions)])
+
+
+class SharedFunction(Hashable, Protocol):
+    """Code that is compiled once, and that many kernels call."""
+
+    @property
+    def name(self) -> str: ...
+
+    def define(self) -> Module: ...
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,15 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tensorkiln.backends.cpu.blocking import SLAB, BlockingFunction, Product
+from tensorkiln.backends.cpu.code import SharedFunction
+from tensorkiln.backends.cpu.decoding import DecodingFunctions
 from tensorkiln.backends.cpu.frame import Frame
 from tensorkiln.backends.cpu.panels import pack_panel
 from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.tiles import TileFunction
 from tensorkiln.backends.cpu.traversal import instruction_count
-from tensorkiln.backends.cpu.values import Reg
-from tensorkiln.base.dtypes import int64
+from tensorkiln.backends.cpu.values import Pointer, Reg
+from tensorkiln.base.dtypes import int64, uint8
 from tensorkiln.program.kernel import Kernel, extent, extents
 from tensorkiln.program.protocols import Call
 from tensorkiln.program.target import Target
@@ -26,10 +28,18 @@ from tensorkiln.symbolic import Symbol, evaluate, product, stride_along
 _SHORT_EPILOGUE = 20  # instructions, those of the operands included
 
 
-def contraction_functions(kernel: Kernel, target: Target) -> tuple[TileFunction, BlockingFunction]:
-    dtype = kernel.body[kernel.find("dot")[0]].dtype
-    inner = TileFunction(target.tile(extent(kernel.loops.columns[0]), dtype), dtype)
-    return inner, BlockingFunction(inner)
+def _blocking_for(kernel: Kernel, target: Target) -> BlockingFunction:
+    dot, encoding = kernel.body[kernel.find("dot")[0]], kernel.encoding
+    plain = TileFunction(target.tile(extent(kernel.loops.columns[0]), dot.dtype), dot.dtype)
+    if encoding and encoding.is_for_integers:
+        lhs = kernel.body[dot.args[0]].dtype
+        return BlockingFunction(plain._replace(encoding=encoding, byte=lhs if lhs.itemsize == 1 else None))
+    return BlockingFunction(plain, encoding and DecodingFunctions(plain.tile, encoding, target))
+
+
+def contraction_functions(kernel: Kernel, target: Target) -> list[SharedFunction]:
+    blocking = _blocking_for(kernel, target)
+    return [each for each in (*blocking, blocking) if each is not None]
 
 
 class Outlook(NamedTuple):
@@ -46,7 +56,10 @@ class Outlook(NamedTuple):
             evaluate(product(extents(axes)), sizes) for axes in (kernel.loops.columns, kernel.loops.depth)
         )
         weights = kernel.body[kernel.body[kernel.find("dot")[0]].args[1]]
-        panel_bytes = depth * kernel.panel * weights.dtype.itemsize
+        unit, nbytes = (
+            (each.unit, each.unit_bytes) if (each := kernel.encoding) else (1, weights.dtype.itemsize)
+        )
+        panel_bytes = depth // unit * nbytes * kernel.panel
         return cls(call.pointers[weights.attr].offset, -(-columns // kernel.panel), panel_bytes)
 
 
@@ -59,7 +72,8 @@ class _Contraction:
         self.frame, self.kernel, self.loops = frame, frame.kernel, frame.kernel.loops
         [self.dot], [self.column] = self.kernel.find("dot"), self.loops.columns
         self.lhs, self.rhs = self.kernel.body[self.dot].args
-        (self.tile, self.dtype), self.blocking = contraction_functions(self.kernel, frame.target)
+        self.blocking = _blocking_for(self.kernel, frame.target)
+        self.tile, self.dtype = self.blocking.inner.tile, self.blocking.inner.dtype
         # The last depth axis is the run that a tile reads straight through, if the left operand allows.
         *self.taps, self.run = self.loops.depth
         load = self.kernel.body[self.lhs]
@@ -101,7 +115,7 @@ class _Contraction:
     ) -> None:
         if self.kernel.panel:
             corner = scope.at(self.taps, first_tap).at([self.run], start).at([self.column], column)
-            scope.code.finish(corner.address(self.rhs).address)
+            scope.code.finish(self._packed_address(corner).address)
             return
         for tap in scope.code.range(first_tap, end_tap):
             part = copy.as_pointer(self.dtype) + (tap - first_tap) * (stop - start) * self.tile.columns
@@ -116,6 +130,13 @@ class _Contraction:
                 part,
             )
         scope.code.finish(copy)
+
+    def _packed_address(self, corner: Scope) -> Pointer:
+        if (encoding := self.kernel.encoding) is None:
+            return corner.address(self.rhs)
+        load = self.kernel.body[self.rhs]
+        offset = corner.size(load.index) // encoding.unit * encoding.unit_bytes
+        return corner.frame.buffers[int(load.attr)].view(uint8) + offset
 
     def _finish_tile(self, scope: Scope, first_row: Reg, rows: Reg, first_column: Reg, sums: Reg) -> None:
         stores, lanes = self.kernel.find("store"), self.tile.lanes

@@ -10,9 +10,12 @@ _AVX2 = "+avx2,+bmi,+bmi2,+f16c,+fma"
 _AVX512 = f"{_AVX2},+avx512bw,+avx512dq,+avx512f,+avx512vl"
 # Best first: the architecture, LLVM's processor and features, a vector's bytes, and vector registers.
 _PROCESSORS = {
+    "avx512vnni": ("x86_64", "x86-64-v4", f"{_AVX512},+avx512vnni", 64, 32),
     "avx512": ("x86_64", "x86-64-v4", _AVX512, 64, 32),
+    "avx2vnni": ("x86_64", "x86-64-v3", f"{_AVX2},+avxvnni", 32, 16),
     "avx2": ("x86_64", "x86-64-v3", _AVX2, 32, 16),
     "sse2": ("x86_64", "x86-64", "+sse2", 16, 16),
+    "neondot": ("aarch64", "cortex-a72", "+dotprod", 16, 32),
     "neon": ("aarch64", "cortex-a72", "", 16, 32),
 }
 

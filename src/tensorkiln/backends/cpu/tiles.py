@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tensorkiln.backends.cpu import integer_products
 from tensorkiln.backends.cpu.code import Code, Module
 from tensorkiln.backends.cpu.frame import CACHE_LINE
 from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base.dtypes import DType, int64, uint8
+from tensorkiln.program.encoding import Encoding
 from tensorkiln.program.target import Tile
 
 UNROLL = 4
@@ -22,10 +24,17 @@ _NEON_BYTES = 16
 class TileFunction(NamedTuple):
     tile: Tile
     dtype: DType
+    # For narrow integers, of which each step along the depth takes 32 bits from each row:
+    encoding: Encoding | None = None
+    byte: DType | None = None  # the rows' dtype, unless they are int16
 
     @property
     def name(self) -> str:
-        return f"tile_{self.tile.rows}x{self.tile.vectors}x{self.tile.lanes}_{self.dtype}"
+        return f"tile_{self.tile.rows}x{self.tile.vectors}x{self.tile.lanes}_{self.encoding or self.dtype}"
+
+    @property
+    def step_bytes(self) -> int:
+        return self.tile.columns * (self.encoding.unit_bytes if self.encoding else self.dtype.itemsize)
 
     def call(
         self,
@@ -59,6 +68,11 @@ class TileFunction(NamedTuple):
                 code.finish()
         return module
 
+    def _accumulate(self, total: Reg, element: Reg, column: Reg) -> Reg:
+        if self.encoding is None:
+            return element.multiply_add(column, total)
+        return integer_products.accumulate(total, element, column, self.byte)
+
     def _multiply(self, code: Code, rows: int) -> None:
         _, table, taps, depth, panel, sums, sums_stride, resume, upcoming, upcoming_step = code.parameters
         tile, dtype = self.tile, self.dtype
@@ -68,28 +82,29 @@ class TileFunction(NamedTuple):
         with code.if_(resume.not_equal(0)):
             for place in places:
                 totals[place].set(homes[place].load(tile.lanes))
-        step_bytes = tile.columns * dtype.itemsize
+        stored, group = (self.encoding.codes, self.encoding.group) if self.encoding else (dtype, 1)
         stream, ahead = code.variable(panel), code.variable(upcoming)
 
         def advance(lhs: list[Pointer], k: Reg, steps: int) -> None:
-            weights = stream.get().as_pointer(dtype)
+            weights = stream.get().as_pointer(stored)
             for step in range(steps):
                 columns = [
-                    (weights + (step * tile.vectors + v) * tile.lanes).load(tile.lanes)
+                    (weights + (step * tile.vectors + v) * tile.lanes * group).load(tile.lanes * group)
                     for v in range(tile.vectors)
                 ]
                 for row in range(rows):
                     element = (lhs[row] + k + step).load().splat(tile.lanes)
                     for vector, column in enumerate(columns):
-                        totals[row, vector].set(element.multiply_add(column, totals[row, vector].get()))
+                        totals[row, vector].set(self._accumulate(totals[row, vector].get(), element, column))
                 if tile.lanes * dtype.itemsize == _NEON_BYTES:
                     code.keep_order()  # or later steps' operands are loaded early, and sums spill
             ahead.get().as_pointer(uint8).prefetch(level=2)
             ahead.set(ahead.get() + upcoming_step * steps)
-            stream.set(stream.get() + steps * step_bytes)
+            stream.set(stream.get() + steps * self.step_bytes)
 
         # Rows are dealt evenly, so the smaller tiles come only where memory is the limit anyway.
-        is_unrolled = rows >= tile.rows - 1
+        # LLVM regroups integer sums across steps, which takes more registers than there are.
+        is_unrolled = rows >= tile.rows - 1 and self.encoding is None
         # The unrolled loop has one prefetch for all its steps, and the processor adds the line's neighbour.
         # A block of so few tiles that this can't keep up takes the plain loop, with one for each step.
         keeps_up = upcoming_step * UNROLL <= 2 * CACHE_LINE

@@ -202,6 +202,11 @@ class Reg:
     def bitcast(self, dtype: DType) -> Reg:
         return self._cast("bitcast", dtype)
 
+    def regroup(self, dtype: DType) -> Reg:
+        """The same bits, in as many lanes of `dtype` as they fill."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self._result(f"bitcast {self} to {llvm_type(dtype, lanes)}", dtype, lanes)
+
     def convert(self, dtype: DType) -> Reg:
         source, grows = self.dtype, dtype.itemsize > self.dtype.itemsize or self.dtype == bool_
         if source in dtypes.FLOATS and dtype in dtypes.FLOATS:

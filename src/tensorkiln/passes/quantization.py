@@ -1,0 +1,103 @@
+"""Keeping quantised operands narrow as far as the product that reads them."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.ir import Graph, Node, interpret
+from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import post_order
+from tensorkiln.ir.rewrite import rewrite, rule
+from tensorkiln.ops._encodings import decode
+from tensorkiln.symbolic import evaluate, product, provably
+
+_DEEPEST_INTEGER_SUM = 2**31 // 255**2
+_BLOCKS = range(16, 129)  # a smaller one has too many scales, and a larger one is cut
+_WORTH_DECODING = 1 << 12  # elements
+
+
+def keep_operands_quantized(graph: Graph) -> Graph:
+    if all(node.op is not ops.dequantize for node in graph.nodes):
+        return graph
+    return rewrite(graph, [permute_the_codes, multiply_the_codes, decode_in_the_product])
+
+
+@rule(on=ops.permute_dims)
+def permute_the_codes(node: Node) -> Node | None:
+    [x], axes = node.args, node.attrs["axes"]
+    if x.op is not ops.dequantize or not axes:
+        return None
+    args = [ops.permute_dims(arg, axes) if arg.ndim == x.ndim else arg for arg in x.args]
+    return x.op.apply(args, {**x.attrs, "axis": axes.index(x.attrs["axis"])})
+
+
+def _code_bits(node: Node) -> int | None:
+    """For a dequantisation of integers of at most a byte, to float32 or less."""
+    if node.op is not ops.dequantize or node.dtype == dtypes.float64:
+        return None
+    return {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4}.get(node.args[0].dtype.name)
+
+
+def _is_weight(node: Node) -> bool:
+    return not any(
+        each.op is parameter or any(True for _ in symbols_in(tuple(each.attrs.values())))
+        for each in post_order([node])
+    )
+
+
+def _has_one_scale_a_column(node: Node) -> bool:
+    return not node.args[1].ndim or (not node.attrs["block_size"] and node.attrs["axis"] == node.ndim - 1)
+
+
+@rule()
+def multiply_the_codes(node: Node) -> Node | None:
+    """Both scales come out of the sum, which is then exact, and several times faster on many processors."""
+    if node.op not in (ops.matmul, ops.conv_channels_last) or not all(map(_code_bits, node.args)):
+        return None
+    x, weight = node.args
+    if x.args[1].ndim or min(x.ndim, weight.ndim) < 2 or not _has_one_scale_a_column(weight):
+        return None
+    depth = weight.shape[-2] if node.op is ops.matmul else product(weight.shape[:-1])
+    if not _is_weight(weight) or weight.shape[-2] == 1 or not provably(depth <= _DEEPEST_INTEGER_SUM):
+        return None
+    steps = [
+        ops.astype(arg.args[0], dtypes.int32) - ops.astype(arg.args[2], dtypes.int32) for arg in node.args
+    ]
+    x_scale, weight_scale = (ops.astype(arg.args[1], dtypes.float32) for arg in node.args)
+    sums = ops.astype(node.op.apply(steps, node.attrs), dtypes.float32)
+    return ops.astype(sums * (x_scale * weight_scale), node.dtype)
+
+
+@rule(on=ops.matmul)
+def decode_in_the_product(node: Node) -> Node | None:
+    x, weight = node.args
+    if (bits := _code_bits(weight)) is None or weight.ndim != 2 or not _is_weight(weight):
+        return None
+    (codes, scales, zeros), (depth, columns) = weight.args, (evaluate(size, {}) for size in weight.shape)
+    given = weight.attrs["block_size"] or depth
+    block = math.gcd(given, depth, _BLOCKS[-1])
+    is_along_depth = weight.attrs["block_size"] and weight.attrs["axis"] == 0
+    if not (is_along_depth or _has_one_scale_a_column(weight)):
+        return None
+    if block not in _BLOCKS or depth * columns < _WORTH_DECODING:
+        return None
+    middle = 2 ** (bits - 1) if codes.dtype.name.startswith("u") else 0
+
+    def signed(x: Node) -> Node:
+        return ops.astype(ops.astype(x, dtypes.int16) - middle if middle else x, dtypes.int8)
+
+    def by_block(x: Node) -> Node:
+        if x.ndim < 2:
+            return ops.reshape(x, (1, -1))
+        return x if given == block else ops.constant(_value(x).repeat(given // block, 0)[: depth // block])
+
+    has_zeros = _value(signed(zeros)).any()
+    headers = [by_block(scales), *[by_block(signed(zeros))] * bool(has_zeros)]
+    return x @ decode(signed(codes), *headers, bits=bits, block=block)
+
+
+def _value(node: Node) -> dtypes.Array:
+    return interpret(Graph([], {"": node}), {})[""]

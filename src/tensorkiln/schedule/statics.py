@@ -1,0 +1,27 @@
+"""Which values are worked out once, from constants, when the engine is made."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.ir import Node
+from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import post_order
+from tensorkiln.ops._products import attention_scores
+from tensorkiln.symbolic import product
+
+_SMALL_CONSTANT = 1024  # elements
+
+
+def is_static_if_operands_are(node: Node) -> bool:
+    if node.op in (parameter, ops.iota, ops.broadcast_to, attention_scores) or node.is_tuple:
+        return False
+    if any(True for _ in symbols_in(tuple(node.attrs.values()))):
+        return False
+    # Padding or transforming a weight is fine, but a broadcast is cheaper to repeat than to keep.
+    budget = 4 * sum(product(arg.shape) for arg in node.args) + _SMALL_CONSTANT
+    return node.op is ops.constant or bool(product(node.shape) <= budget)
+
+
+def is_static(node: Node) -> bool:
+    return all(map(is_static_if_operands_are, post_order([node])))
