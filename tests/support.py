@@ -1,8 +1,11 @@
 """Small helpers for tests that compile a function of arrays."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import tensorkiln as tk
+from tensorkiln.backends.cpu import targets
 
 
 def noise(*shape, dtype="float32", seed=0):
@@ -31,3 +34,15 @@ def assert_close(got, want, tolerance=2e-5):
 def softmax(x, axis=-1):
     weights = np.exp(x.astype(np.float64) - x.max(axis, keepdims=True, initial=-np.inf))
     return weights / weights.sum(axis, keepdims=True)
+
+
+def runnable(name):
+    """The target of that name, or for another processor, this one with its tiling."""
+    if not name.startswith("cpu:"):
+        return name
+    wanted = targets.find_target(name)
+    if targets.obstacle(wanted) is None:
+        return wanted
+    # LLVM splits vectors that are too wide, so this machine can run another's tiles.
+    host = targets.find_target("cpu")
+    return replace(host, vector_bytes=wanted.vector_bytes, vector_registers=wanted.vector_registers)

@@ -1,8 +1,6 @@
-from dataclasses import replace
-
 import pytest
 
-from tensorkiln.backends.cpu import targets
+from tests.support import runnable
 
 
 def pytest_generate_tests(metafunc):
@@ -15,11 +13,4 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def tiling(request):
-    if not request.param.startswith("cpu:"):
-        return request.param
-    wanted = targets.find_target(request.param)
-    if targets.obstacle(wanted) is None:
-        return wanted
-    # LLVM splits vectors that are too wide, so this machine can run another's tiles.
-    host = targets.find_target("cpu")
-    return replace(host, vector_bytes=wanted.vector_bytes, vector_registers=wanted.vector_registers)
+    return runnable(request.param)

@@ -11,6 +11,7 @@ import tensorkiln as tk
 from tensorkiln.frontends.onnx import import_model
 from tensorkiln.ir import interpret
 from tests.fuzz.cases import Case, Tensor
+from tests.support import runnable
 
 # Inside a product, an infinity may become NaN and spread.
 _PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Attention", "Einsum"}
@@ -43,7 +44,7 @@ class Fault:
 def find_fault(case: Case, target: str) -> Fault | None:
     model = case.model()
     try:
-        engine, graph = tk.compile(model, target=target), import_model(model)
+        engine, graph = tk.compile(model, target=runnable(target)), import_model(model)
         faults = (_try(case, trial, engine, graph) for trial in case.trials)
         return next(filter(None, faults), None)
     except Exception as error:

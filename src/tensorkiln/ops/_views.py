@@ -125,7 +125,8 @@ def strided_slice(x: Operand, /, starts: ShapeLike, steps: Sequence[int], shape:
 def _slid(
     require: Require, shape: Shape, *, axis: int, count: Size, taps: Size, stride: int, dilation: int
 ) -> Shape:
-    _require_sizes(require, (count, taps))
+    check_axis(axis, shape)
+    _require_sizes(require, (count, taps, stride, dilation))
     fits = at_least(shape[axis] - 1, (count - 1) * stride + (taps - 1) * dilation)
     require(any_of(fits, equal(count, 0)), "the last window leaves the tensor")
     return with_size(shape, axis, count, taps)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from tensorkiln.base.errors import Error, ModelError, UnsupportedError
+from tensorkiln.base.errors import Error, InternalError, ModelError, OutOfMemoryError, UnsupportedError
 from tensorkiln.driver.backends import backend_for
 from tensorkiln.driver.engine_file.archive import Archive, member
 from tensorkiln.driver.engine_file.arrays import ArrayReader, ArrayWriter
@@ -73,8 +73,8 @@ def read(
                 saved = backend_for(decode(_record(archive, "build/target.json")))
                 if saved.obstacle() is None if backend is None else saved.target == backend.target:
                     return graph, _saved_build(archive, arrays, saved), saved
-    backend = backend or backend_for(family)
-    return graph, build(graph, backend, progress), backend
+        backend = backend or backend_for(family)
+        return graph, build(graph, backend, progress), backend
 
 
 def _saved_build(archive: Archive, arrays: ArrayReader, backend: Backend) -> Build:
@@ -89,10 +89,24 @@ def _record(archive: Archive, name: str) -> Any:
 
 @contextmanager
 def _distrusting() -> Iterator[None]:
-    """Members that pass their checksums may still hold nonsense, if something else wrote them."""
+    """Members that pass their checksums may still hold nonsense, if something else wrote them.
+
+    A graph is saved only once it has compiled, so the file is also blamed if it fails to compile again.
+    """
     try:
         yield
     except Error:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the engine file asks for more memory than there is ({error})") from error
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RuntimeError,
+        AssertionError,
+        InternalError,
+    ) as error:
         raise ModelError(f"the engine file is malformed ({type(error).__name__}: {error})") from error

@@ -6,6 +6,8 @@ Nothing here mirrors a class of the compiler. Types are not stored: reading infe
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +20,7 @@ from tensorkiln.base.errors import ModelError, UnsupportedError, located
 from tensorkiln.driver.engine_file.arrays import ArrayReader, ArrayWriter
 from tensorkiln.ir import Graph, Node, TensorType
 from tensorkiln.ir.defaults import Defaults
-from tensorkiln.ir.operator import REGISTRY
+from tensorkiln.ir.operator import REGISTRY, Operator, Trait
 from tensorkiln.symbolic import Check, Condition, Expr, Size, Symbol, product
 from tensorkiln.symbolic.conditions import Comparison
 from tensorkiln.symbolic.expr import Call
@@ -113,17 +115,22 @@ class _GraphReader:
         self._symbols: dict[str, Symbol] = {}
 
     def graph(self, record: dict[str, Any]) -> Graph:
-        nodes = self._nodes
+        nodes, at = self._nodes, self._earlier
         for each in record["nodes"]:
-            with located(each["origin"]):
+            with located(_text(each["origin"])):
                 nodes.append(self._node(each))
         return Graph(
-            [nodes[number] for number in record["inputs"]],
-            {name: nodes[number] for name, number in record["outputs"]},
-            {nodes[old]: nodes[new] for old, new in record["updates"]},
-            _sizes={self._symbol(name): nodes[number] for name, number in self._sources.items()},
+            [at(number) for number in record["inputs"]],
+            {_text(name): at(number) for name, number in record["outputs"]},
+            {at(old): at(new) for old, new in record["updates"]},
+            _sizes={self._symbol(name): at(number) for name, number in self._sources.items()},
             _checks=map(self._check, record["checks"]),
         )
+
+    def _earlier(self, number: Any) -> Node:
+        if type(number) is not int or not 0 <= number < len(self._nodes):
+            raise ModelError(f"the engine file is malformed: {number!r} is not the number of an earlier node")
+        return self._nodes[number]
 
     def _node(self, record: dict[str, Any]) -> Node:
         if record["op"] not in REGISTRY:
@@ -131,8 +138,9 @@ class _GraphReader:
                 f"there is no operator {record['op']!r}: upgrade tensorkiln, or define it first"
             )
         attrs = {name: self._attribute(value) for name, value in record["attrs"].items()}
-        node = REGISTRY[record["op"]].apply([self._nodes[number] for number in record["args"]], attrs)
-        return dataclasses.replace(node, origin=record["origin"])
+        op, operands = REGISTRY[record["op"]], [self._earlier(number) for number in record["args"]]
+        _check_arguments(op, operands, attrs)
+        return dataclasses.replace(op.apply(operands, attrs), origin=record["origin"])
 
     def _attribute(self, record: Any) -> Any:
         match record:
@@ -150,22 +158,53 @@ class _GraphReader:
                 return decode_graph(graph, self._arrays)
             case {"size": size}:
                 return self._size(size)
-            case {"tensor": {"dtype": name, "shape": shape, "device": device}}:
+            case {"tensor": {"dtype": name, "shape": shape, "device": str() | None as device}}:
                 return TensorType(dtypes.as_storable(name), tuple(map(self._size, shape)), device)
         raise ModelError(f"the attribute {record!r} makes no sense")
 
     def _size(self, record: Any) -> Size:
         if isinstance(record, list):
             return _SIZE_FUNCTIONS[record[0]](*map(self._size, record[1:]))
-        return record if isinstance(record, int) else self._symbol(record)
+        return record if isinstance(record, int) else self._symbol(_text(record))
 
     def _symbol(self, name: str) -> Symbol:
         if name not in self._symbols:
             # A size read from data gets a new name, because this process may have given its old one away.
             is_read = name in self._sources
-            self._symbols[name] = ops.read_size(self._nodes[self._sources[name]]) if is_read else Symbol(name)
+            self._symbols[name] = (
+                ops.read_size(self._earlier(self._sources[name])) if is_read else Symbol(name)
+            )
         return self._symbols[name]
 
     def _check(self, record: dict[str, Any]) -> Check:
         choices = (Comparison(self._size(a), relation, self._size(b)) for a, relation, b in record["any"])
-        return Check(Condition(tuple(choices)), record["complaint"])
+        return Check(Condition(tuple(choices)), _text(record["complaint"]))
+
+
+def _text(record: Any) -> str:
+    if not isinstance(record, str):
+        raise ModelError(f"the engine file is malformed: {record!r} stands where text should")
+    return record
+
+
+def _check_arguments(op: Operator[...], operands: list[Node], attrs: dict[str, Any]) -> None:
+    """A type rule counts on what its operator's `bind` has checked, and kernels count on both.
+
+    A composite needs no check here, because its body calls primitives as a user would.
+    """
+    if op.reference is None or Trait.HOST in op.traits or not operands:
+        return
+    signature = _signature(op)
+    names = [name for name in signature.parameters if name not in attrs]
+    if Trait.ELEMENTWISE in op.traits and len(names) != len(operands):
+        raise ModelError(f"the engine file is malformed: {op.name} can't take {len(operands)} operands")
+    # Some take operands as one list, and a node doesn't record which.
+    if all(signature.parameters[name].annotation != "Sequence[Operand]" for name in names):
+        call = signature.bind_partial()
+        call.arguments.update(zip(names, operands, strict=False), **attrs)
+        op.bind(*call.args, **call.kwargs)
+
+
+@functools.cache
+def _signature(op: Operator[...]) -> inspect.Signature:
+    return inspect.signature(op.bind)
