@@ -147,3 +147,20 @@ def test_a_long_row_of_fixed_length_is_reduced_in_pieces(length, tiling):
     )
     assert kinds(engine) == ["rows", "rows"]
     assert_close(engine(x), x.sum(1, float))
+
+
+def test_attention_reads_paged_keys_only_as_far_as_each_rows_length(tiling):
+    def attend(q, cache, pages, lengths):
+        keys = ops.flatten(ops.take(cache, pages, axis=0), 1, 2)
+        return ops.scaled_dot_product_attention(q, keys, keys, ops.arange(keys.shape[1]) < lengths)
+
+    types = ("b", "q", 32), ("p", 16, 32), (("b", "w"), "int32"), (("b", "q", 1), "int64")
+    engine = tk.compile(graph := graph_of(attend, *types), target=tiling)
+    assert [kernel.kind for kernel in engine.kernels] == ["attention"]
+    rng = np.random.default_rng(0)
+    pages, lengths = rng.integers(0, 9, (3, 40), np.int32), rng.integers(-1, 450, (3, 20, 1))
+    lengths[1], lengths[2, 6:] = 0, 5
+    feeds = dict(zip(engine.inputs, (noise(3, 20, 32), noise(9, 16, 32), pages, lengths), strict=True))
+    expected = tk.ir.interpret(graph, feeds)["y0"]
+    pages[:, 36:] = 99  # out of range, so reading them would be an error
+    assert_close(engine.run(feeds)["y0"], expected)

@@ -59,7 +59,7 @@ def _best_rates(kernel: Kernel, streams: int, target: Target, threads: int | Non
     assert isinstance(length, int)
     buffers = Buffer(Role.INPUT, float32, (streams * length,)), Buffer(Role.OUTPUT, float32, (length,))
     program, backend = (
-        Program(buffers, (kernel,), (Stage((), (Launch(0, (0, 1), (), ()),)),)),
+        Program(buffers, (kernel,), (Stage((), (Launch(0, (0, 1), (0, 0), (), ()),)),)),
         backend_for(target),
     )
     device = backend.open(program.kernels, generate_code(program, backend, lambda *step: None), threads)

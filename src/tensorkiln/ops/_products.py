@@ -20,7 +20,7 @@ from tensorkiln.ops._views import iota, reshape
 from tensorkiln.symbolic import equal
 
 
-def _multiplied(require: Require, a: Shape, b: Shape, **attrs: Any) -> Shape:
+def _multiplied(require: Require, a: Shape, b: Shape, *others: Shape, **attrs: Any) -> Shape:
     if not a or not b:
         raise ShapeError("operands must have at least one axis")
     require(equal(a[-1], b[-min(2, len(b))]), "inner sizes differ")
@@ -49,17 +49,20 @@ def attention_scores(queries: Value, transposed_keys: Value, /) -> Arguments:
     return Arguments(queries, transposed_keys)
 
 
-def _attend(scores: Array, values: Array, *, causal: bool, zero_nans: bool) -> Any:
+def _attend(scores: Array, values: Array, *lengths: Array, causal: bool, zero_nans: bool) -> Any:
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     weights /= weights.sum(-1, keepdims=True)
     return (np.where(np.isnan(weights), 0, weights) if zero_nans else weights) @ values
 
 
-@primitive(infer=tensor_rule(lambda scores, values, **attrs: values, _multiplied), reference=_attend)
-def attention(scores: Value, values: Value, /, *, causal: bool, zero_nans: bool) -> Arguments:
+@primitive(
+    infer=tensor_rule(lambda scores, values, *lengths, **attrs: values, _multiplied), reference=_attend
+)
+def attention(scores: Value, values: Value, /, *lengths: Value, causal: bool, zero_nans: bool) -> Arguments:
     """`softmax(scores) @ values`.
 
-    `causal` promises that scores past the diagonal are -inf. With `zero_nans`, a row of weights that
-    would be NaN, as when all its scores are -inf, is zero.
+    `causal` promises that scores past the diagonal are -inf, and `lengths`, if given, that each row's
+    are from that key on. With `zero_nans`, a row of weights that would be NaN, as when all its scores are
+    -inf, is zero.
     """
-    return Arguments(scores, values, causal=causal, zero_nans=zero_nans)
+    return Arguments(scores, values, *lengths, causal=causal, zero_nans=zero_nans)

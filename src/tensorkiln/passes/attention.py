@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorkiln import ops
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.node import attribute_to
@@ -44,7 +46,13 @@ def fuse_attention(node: Node) -> Node | None:
     fused = _with_inlined_product(scores)
     if fused is None:
         return None
-    attended = attention(fused, values, causal=scores.op is causal_mask, zero_nans=zero_nans)
+    attended = attention(
+        fused,
+        values,
+        *_lengths(scores) if zero_nans else (),
+        causal=scores.op is causal_mask,
+        zero_nans=zero_nans,
+    )
     attribute_to(softmax.origin, [attended])
     return attended
 
@@ -52,6 +60,16 @@ def fuse_attention(node: Node) -> Node | None:
 def _before_rounding(node: Node) -> Node:
     """Half-precision models take the softmax in float32."""
     return node.args[0] if node.op is ops.astype and node.dtype.itemsize == 2 else node
+
+
+def _lengths(scores: Node) -> list[Node]:
+    """Under the mask `arange(keys) < lengths`, a kernel can stop at a row's length, which is data."""
+    match scores:
+        case Node(op=ops.where, args=[Node(op=ops.less, args=[keys, lengths]), _, fill]):
+            is_key_number = keys.op is ops.iota and keys.shape == scores.shape[-1:]
+            if is_key_number and lengths.shape[-1:] in ((), (1,)) and scalar_of(fill) == -math.inf:
+                return [lengths]
+    return []
 
 
 def _is_head(size: object) -> bool:

@@ -23,7 +23,8 @@ class Kind(enum.Enum):
     CONTRACTION  one `dot(lhs, rhs)`: the sum of products over `depth`. Both operands are loads. `lhs`
                  doesn't vary along `columns`, unless the kernel is depthwise, nor `rhs` along `rows`.
     ATTENTION    `dot(query, key)` over `depth`, whose result is modified into a score, then
-                 `attend(score, value)`: the softmax over `keys` times the values.
+                 `attend(score, value, [length])`: the softmax over `keys` times the values. The scores
+                 from `length` on are -inf.
                  attr: (causal, zero_nans, the model's dtype); that dtype is `dot`'s attr in both kinds.
     SCAN         one `scan(x)`: like `reduce`, over the `depth` positions up to the present one.
     SORT         one `sort(x)`: the position along `depth` of the element that belongs here. It is

@@ -36,6 +36,7 @@ class Buffer:
 class Launch:
     kernel: int
     buffers: tuple[int, ...]
+    offsets: tuple[Size, ...]  # where in each buffer the kernel's pointer points, in bytes
     sizes: tuple[Size, ...]
     origins: tuple[str, ...]  # the user's nodes that it computes
 

@@ -25,6 +25,9 @@ class Place(NamedTuple):
     tensor: int
     offset: int = 0
 
+    def moved(self, nbytes: int) -> Place:
+        return Place(self.tensor, self.offset + nbytes)
+
 
 class Call(NamedTuple):
     kernel: int

@@ -124,7 +124,6 @@ def _unroll(body: Runner, shapes: Shapes, carried: int, scanned: int, count: int
             if trip:
                 places[FIRST_INPUT + number] = homes[(trip - 1) % 2]
         for call in plan.calls:
-            calls.append(
-                call._replace(pointers=tuple(places.get(each.tensor, each) for each in call.pointers))
-            )
+            pointers = (places.get(tensor, Place(tensor)).moved(offset) for tensor, offset in call.pointers)
+            calls.append(call._replace(pointers=tuple(pointers)))
     return replace(plan, tensors=(), calls=calls, launch=body.device.bind(calls))

@@ -86,7 +86,10 @@ class Planner:
         calls = [
             Call(
                 launch.kernel,
-                tuple(places[buffer] for buffer in launch.buffers),
+                tuple(
+                    places[buffer] if offset == 0 else places[buffer].moved(evaluate(offset, sizes))
+                    for buffer, offset in zip(launch.buffers, launch.offsets, strict=True)
+                ),
                 tuple(evaluate(size, sizes) for size in launch.sizes),
             )
             for launch in stage.launches

@@ -66,7 +66,12 @@ class _Memory:
             self.weights.append(node)
         return self.numbers[node]
 
+    def is_overwritten(self, node: Node, scatter: Node) -> bool:
+        return self._fusion.in_place.get(node) is scatter
+
     def destination(self, node: Node) -> int:
+        if node not in self.numbers and node in self._fusion.in_place:  # its scatter was lowered before
+            self.numbers[node] = self.numbers[self._fusion.in_place[node]]
         if node not in self.numbers:
             self.numbers[node] = self._new(Role.TEMPORARY, node)
         return self.numbers[node]
@@ -117,8 +122,9 @@ class Assembly:
         return Program(tuple(memory.buffers), (), tuple(stages), updated, weights)
 
     def _launch(self, draft: Draft) -> Launch:
-        kernel, buffers, sizes = make_canonical(tidy_loops(draft.kernel))
-        return Launch(self.kernels.setdefault(kernel, len(self.kernels)), buffers, sizes, draft.origins)
+        kernel, buffers, offsets, sizes = make_canonical(tidy_loops(draft.kernel))
+        number = self.kernels.setdefault(kernel, len(self.kernels))
+        return Launch(number, buffers, offsets, sizes, draft.origins)
 
     def _with_ending(self, stage: Stage, end: StageEnd, memory: _Memory) -> Stage:
         operands = tuple(map(memory.destination, end.operands))

@@ -26,6 +26,7 @@ from tensorkiln.ops._results import field, field_size
 from tensorkiln.ops._views import sliding_windows
 from tensorkiln.program.kernel import Kind
 from tensorkiln.schedule.groups import ANCHORS, Group, is_piecewise, operands_of
+from tensorkiln.schedule.in_place import scatters_in_place
 from tensorkiln.schedule.index_maps import axes_for, index_of, source_index
 from tensorkiln.schedule.statics import is_static_if_operands_are
 from tensorkiln.symbolic import Symbol, flatten, product, stride_along
@@ -83,9 +84,13 @@ class Fusion:
                     self._end_stage(symbol, [self._store_apart(source, set())])
         taken: set[Node] = set()
         self.outputs = {name: self._store_apart(node, taken) for name, node in graph.outputs.items()}
-        # Inputs are overwritten last, when nothing reads them any more.
         staged = {old: self._store_apart(new, set()) for old, new in graph.updates.items()}
-        self.updates = {old: self._copy(new) for old, new in staged.items()}
+        kept = {*self.outputs.values(), *(operand for end in self.stage_ends for operand in end.operands)}
+        self.in_place = scatters_in_place(self.groups, self.is_in_memory, kept, staged)
+        for old in self.in_place.keys() & self.home.keys():
+            self.home[old].stored[old] = None
+        # Other inputs are overwritten last, when nothing reads them any more.
+        self.updates = {old: new if old in self.in_place else self._copy(new) for old, new in staged.items()}
 
     def _place(self, node: Node) -> None:
         if node.op is parameter or self._is_static(node):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensorkiln.program.kernel import Axes, Kernel, Kind, Loops, extent
 from tensorkiln.program.scalar import Instruction
 from tensorkiln.symbolic import Size, Symbol, stride_along, substitute, symbols_of
-from tensorkiln.symbolic.expr import Call, atoms_of
+from tensorkiln.symbolic.expr import Call, atoms_of, from_terms, terms_of
 from tensorkiln.symbolic.indexing import rejoin
 
 # The roles in which a kind's emitters take any number of axes.
@@ -23,6 +24,8 @@ _FREE_ROLES = {
     Kind.SCATTER: ("outer", "depth"),
 }
 _MOST_SPLITS = 8
+_MOST_POINTERS = 3  # into one buffer
+_ALIGNED = 16  # elements. GPU kernels count on aligned pointers.
 
 
 def tidy_loops(kernel: Kernel) -> Kernel:
@@ -92,10 +95,44 @@ def _merge_two_axes(kernel: Kernel, role: str) -> Kernel | None:
     return None
 
 
-def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Symbol, ...]]:
-    """The kernel with dead code dropped and its own numbering, and the buffers and sizes to pass to it."""
+def _starts(body: Sequence[Instruction]) -> list[Size]:
+    """For each access, a part of its index that is better added to its pointer.
+
+    Layers that use different slices of one tensor then share a kernel.
+    """
+
+    def start(each: Instruction) -> Size:
+        terms = terms_of(each.index).items() if each.op in ("load", "store") else ()
+        return from_terms(
+            {
+                atoms: factor
+                for atoms, factor in terms
+                if factor > 0
+                and factor % _ALIGNED == 0
+                and all(s.extent is None for atom in atoms for s in atom.symbols)
+            }
+        )
+
+    starts = list(map(start, body))
+    pointers = {
+        (each.attr, at) for each, at in zip(body, starts, strict=True) if each.op in ("load", "store")
+    }
+    counts = Counter(buffer for buffer, _ in pointers)
+    return [
+        at if at != 0 and counts[each.attr] <= _MOST_POINTERS else 0
+        for each, at in zip(body, starts, strict=True)
+    ]
+
+
+def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Size, ...], tuple[Symbol, ...]]:
+    """The kernel with no dead code and its own numbering, and the buffers, offsets and sizes to pass it."""
     live = kernel.cone(kernel.find("store"))
     body = [kernel.body[position] for position in live]
+    starts = _starts(body)
+    body = [
+        each if at == 0 else replace(each, index=each.index - at)
+        for each, at in zip(body, starts, strict=True)
+    ]
     checked = [each.attr[0] for each in body if each.op == "checked"]
     mentioned = [*map(extent, kernel.loops.axes), *(each.index for each in body)]
     symbols = (symbol for size in mentioned for symbol in sorted(symbols_of(size), key=str))
@@ -106,13 +143,13 @@ def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Symbo
             each: Symbol(f"{prefix}{n}", substitute(extent(each), names)) for n, each in enumerate(indices)
         }
     positions = {old: new for new, old in enumerate(live)}
-    slots: dict[int, int] = {}
+    slots: dict[tuple[int, Size], int] = {}
     slot_dtypes = []
 
-    def renamed(each: Instruction) -> Instruction:
+    def renamed(each: Instruction, start: Size) -> Instruction:
         attr = each.attr
         if each.op in ("load", "store", "checked", "sort"):
-            buffer = attr if isinstance(attr, int) else attr[1]
+            buffer = attr if isinstance(attr, int) else attr[1], start * each.dtype.itemsize
             if buffer not in slots:
                 slots[buffer] = len(slots)
                 slot_dtypes.append(each.dtype)
@@ -120,11 +157,12 @@ def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Symbo
         args = tuple(positions[arg] for arg in each.args)
         return Instruction(each.op, each.dtype, args, substitute(each.index, names), attr)
 
-    instructions = tuple(map(renamed, body))
+    instructions = tuple(map(renamed, body, starts))
     loops = Loops(*(tuple(names[axis] for axis in role) for role in kernel.loops))
     parameters = tuple(names[size] for size in sizes)
     return (
         replace(kernel, loops=loops, body=instructions, buffers=tuple(slot_dtypes), sizes=parameters),
-        tuple(slots),
+        tuple(buffer for buffer, _ in slots),
+        tuple(offset for _, offset in slots),
         sizes,
     )

@@ -29,6 +29,8 @@ from tensorkiln.symbolic import Size, broadcast, evaluate, flatten, substitute
 class Memory(elements.Memory, Protocol):
     def is_static(self, node: Node) -> bool: ...
 
+    def is_overwritten(self, node: Node, scatter: Node) -> bool: ...
+
     def weight(self, node: Node) -> int: ...
 
     def destination(self, node: Node) -> int: ...
@@ -45,7 +47,8 @@ class Draft(NamedTuple):
 
 def lower(group: Group, memory: Memory, target: Target) -> Iterator[Draft]:
     if group.kind is Kind.SCATTER:
-        yield _copy_into(group.anchor, group.anchor.args[0], (0,) * group.anchor.ndim, memory)
+        if not memory.is_overwritten(group.anchor.args[0], group.anchor):
+            yield _copy_into(group.anchor, group.anchor.args[0], (0,) * group.anchor.ndim, memory)
         yield _scatter(group.anchor, memory)
     elif is_piecewise(group.anchor):
         corner: list[Size] = [0] * group.anchor.ndim
@@ -211,12 +214,16 @@ class _Lowering:
         return total
 
     def _attention(self, node: Node, position: Index) -> Scalar:
-        (scores, values), [key] = node.args, index_of(self._group.loops.keys)
+        (scores, values, *lengths), [key] = node.args, index_of(self._group.loops.keys)
         batch = [broadcast_index(position[:-2], node.shape[:-2], arg.shape[:-2]) for arg in node.args]
         score = self._elements.read(scores, (*batch[0], position[-2], key))
         value = self._elements.read(values, (*batch[1], key, position[-1]))
         attr = (node.attrs["causal"], node.attrs["zero_nans"], node.dtype)
-        return self._spanning("attend", elements.convert(score, value.dtype), value, attr=attr)
+        row = (*position[:-1], 0), (*node.shape[:-1], 1)
+        seen = (elements.convert(self._elements.read_broadcast(each, *row), dtypes.int64) for each in lengths)
+        return self._elements.body.emit(
+            "attend", value.dtype, elements.convert(score, value.dtype), value, *seen, attr=attr
+        )
 
     def _matmul(self, node: Node, position: Index) -> Scalar:
         (lhs, rhs), [depth] = operands_of(node), self._depth

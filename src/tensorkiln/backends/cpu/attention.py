@@ -82,17 +82,26 @@ class _Attention:
     def emit(self) -> None:
         head, first, count = self._claim_queries(Scope(self.frame))
         self._start_rows(head, first, count)
-        keys = head.size(extent(self.key))
-        keys = keys.min(first + count) if self.is_causal else keys
+        keys = self._keys_seen(head, first, count)
         for start in self.code.range(0, keys, _BLOCK_KEYS):
             stop = (start + _BLOCK_KEYS).min(keys)
             self._pack(head, start, stop)
             for row in self.code.range(0, count, self.tile_rows):
                 rows = (count - row).min(self.tile_rows)
-                seen = stop.min(first + row + rows) if self.is_causal else stop
+                seen = stop.min(self._keys_seen(head, first + row, rows))
                 with self.code.if_(start < seen):
                     self._attend_tile(head, first, row, rows, start, seen)
         self._finish_rows(head, first, count, keys)
+
+    def _keys_seen(self, head: Scope, first: Reg, count: Reg) -> Reg:
+        """How many keys matter to any of these queries."""
+        keys = head.size(extent(self.key))
+        for length in self.kernel.body[self.attend].args[2:]:
+            longest = self.code.variable(0)
+            for query in self.code.range(first, first + count):
+                longest.set(longest.get().max(head.at([self.query], query).value(length)))
+            keys = keys.min(longest.get())
+        return keys.min(first + count) if self.is_causal else keys
 
     def _claim_queries(self, root: Scope) -> tuple[Scope, Reg, Reg]:
         heads, queries = root.count(self.loops.outer), root.size(extent(self.query))

@@ -27,7 +27,7 @@ def pack_panel(
     loads = [
         each
         for each in kernel.cone([position])
-        if kernel.body[each].op == "load" and column in kernel.varies[each]
+        if kernel.body[each].op == "load" and {column, depth} <= kernel.varies[each]
     ]
     is_transposed = all(stride_along(kernel.body[each].index, depth) == 1 for each in loads)
     (start, stop), columns = span, scope.size(extent(column))

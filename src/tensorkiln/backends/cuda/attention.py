@@ -81,6 +81,11 @@ class _Attention:
         steps = frame.argument(ceil_div(extent(loops.keys[0]), tiling.keys)).to(dtypes.int32)
         if self.is_causal:
             steps = steps.min(((block + 1) * tiling.queries + (tiling.keys - 1)) // tiling.keys)
+        for length in self.kernel.body[self.attend].args[2:]:
+            lengths = queries.padded(length, loops.rows).broadcast((tiling.queries, 1))
+            longest = self.source.let(f"reduce({lengths}, None, combine_max)", dtypes.int64)
+            seen = longest.max(0).min(steps.to(dtypes.int64) * tiling.keys).to(dtypes.int32)
+            steps = (seen + (tiling.keys - 1)) // tiling.keys
         mixed, total = self._attend(queries, steps)
         is_used = total > 0 if self.zeroes_nans else steps > 0
         outputs = queries.span(loops.columns, 0, self.width, 1)
@@ -101,7 +106,7 @@ class _Attention:
 
     def _attend(self, queries: Scope, steps: Block) -> tuple[Block, Block]:
         source, loops, (rows, keys, *_) = self.source, self.loops, self.tiling
-        dot, (score, value) = self.kernel.body[self.dot], self.kernel.body[self.attend].args
+        dot, (score, value, *_) = self.kernel.body[self.dot], self.kernel.body[self.attend].args
         along_head = queries.span(loops.depth, 0, self.head, 1)
         q, q_factor = self._operand(along_head, dot.args[0], loops.depth, dot.attr, (rows, self.head))
         zero = source.constant(0, self.dtype)
