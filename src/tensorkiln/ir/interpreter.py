@@ -16,7 +16,7 @@ from tensorkiln.ir.graph import Graph
 from tensorkiln.ir.node import Node, post_order
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.rewrite import expand_composite, rewrite
-from tensorkiln.symbolic import Symbol, bind_shapes, evaluate
+from tensorkiln.symbolic import Check, Symbol, bind_shapes, evaluate
 
 
 def interpret(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -30,6 +30,7 @@ def interpret(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Array]:
         {node.attrs["name"]: array.shape for node, array in values.items()},
     )
     for symbol, source in graph._sizes.items():
+        checks = _enforce_known(checks, sizes)  # what computes the size may rely on them
         sizes[symbol] = int(_run([source], values, sizes, keep=graph.nodes)[0])
         if sizes[symbol] < 0:
             raise ShapeError(f"a size read from data is negative: {sizes[symbol]}")
@@ -37,6 +38,17 @@ def interpret(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Array]:
         check.enforce(sizes)
     results = _run(list(graph.outputs.values()), values, sizes)
     return {name: np.array(result) for name, result in zip(graph.outputs, results, strict=True)}
+
+
+def _enforce_known(checks: list[Check], sizes: Mapping[Symbol, int]) -> list[Check]:
+    """Gives back the checks that wait for more sizes."""
+    waiting = []
+    for check in checks:
+        if check.condition.symbols <= sizes.keys():
+            check.enforce(sizes)
+        else:
+            waiting.append(check)
+    return waiting
 
 
 def constant_value(node: Node) -> Array:
