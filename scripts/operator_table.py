@@ -12,11 +12,11 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
-from onnx import defs, helper
+from onnx import AttributeProto, defs, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from tensorkiln.frontends.onnx import is_supported
-from tensorkiln.frontends.onnx.registry import CONVERTERS, find_converter
+from tensorkiln.frontends.onnx.registry import CONVERTERS, find_converter, keyword_of
 from tensorkiln.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, find_schema
 
 PAGE = Path(__file__).parent.parent / "docs/operators.md"
@@ -28,7 +28,8 @@ def support(operator: str, opset: int) -> tuple[str, str] | None:
     if (schema := find_schema(operator, opset)) is None:
         return None
     if (converter := find_converter(operator, opset)) is not None:
-        refused = sorted(set(schema.attributes) - set(converter.annotations))
+        given = (AttributeProto(name=name, type=int(each.type)) for name, each in schema.attributes.items())
+        refused = sorted(each.name for each in given if keyword_of(each) not in converter.annotations)
         return "converter", ", ".join(f"`{name}`" for name in refused)
     graph = helper.make_graph([helper.make_node(operator, [], [])], "one node", [], [])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])

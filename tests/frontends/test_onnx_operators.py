@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import tensorkiln as tk
+from tensorkiln.frontends.onnx import import_model
 from tests.frontends.onnx_models import floats, parse
 
 
@@ -120,7 +121,8 @@ def test_roi_align(mode, samples, opset):
     inputs = [IMAGE, (BOXES, (0,)), (np.array([0, 1, 1, 0, 1]), (0,))]
     options = {"mode": mode, "sampling_ratio": samples, "output_height": 2, "output_width": 3}
     model, feeds = one_node("RoiAlign", inputs, opset=opset, spatial_scale=0.5, **options)
-    engine = check(model, feeds)
+    engine = check(model, feeds, feeds | {"x1": BOXES * 16 - 99})
+    engine(IMAGE[0], BOXES * 1e12, feeds["x2"])  # in no time
     assert engine(IMAGE[0], BOXES[:0], np.zeros(0, np.int64)).shape == (0, 4, 2, 3)
     for image in (2, -1):
         with pytest.raises(tk.Error, match="out of range"):
@@ -138,6 +140,15 @@ def test_non_max_suppression(centred):
     inputs = [boxes, scores, np.array([20]), f32(0.3), (f32(0.2), ())]
     model, feeds = one_node("NonMaxSuppression", inputs, center_point_box=centred)
     check(model, feeds, feeds | {"x4": f32(100)})
+
+
+def test_boxes_and_scores_must_agree():
+    model, feeds = one_node(
+        "NonMaxSuppression", [(floats(1, 2, 4), (1,)), (floats(1, 1, 3), (2,)), np.array(2)]
+    )
+    for run in (tk.compile(model).run, lambda feeds: tk.ir.interpret(import_model(model), feeds)):
+        with pytest.raises(tk.Error, match="must have shape"):
+            run(feeds)
 
 
 def test_deformable_convolution():
@@ -228,6 +239,14 @@ def test_batch_norm_in_training_and_per_element():
     check(*one_node("BatchNormalization", [(IMAGE[0], (0,)), *[each] * 4], opset=7, spatial=0))
 
 
+def test_bodies_on_symbolic_sizes():
+    check(*one_node("GroupNormalization", [IMAGE, floats(2), floats(2) + 1], opset=18, num_groups=2))
+    check(*one_node("MeanVarianceNormalization", [IMAGE], opset=9))
+    check(*one_node("HannWindow", [(np.array(12), ())], periodic=0))
+    check(*one_node("CenterCropPad", [IMAGE, np.array([4, 14])], axes=[2, 3]))
+    check(*one_node("AffineGrid", [(floats(2, 2, 3), ()), np.array([2, 1, 4, 5])]))
+
+
 def test_sizes_and_widths_from_data():
     check(*one_node("TopK", [IMAGE, (np.array([3]), ())], 2))
     for mode in ("constant", "reflect", "edge", "wrap"):
@@ -266,7 +285,8 @@ def test_random_choices_have_their_probabilities():
 def test_each_iteration_draws_new_numbers():
     text = """(int64 n) => (y) {
         y = Loop<body = outer (int64 i, bool go) => (go, rows) {
-            rows = Loop<body = inner (int64 j, bool on) => (on, row) { row = RandomUniform<shape = [2]>() }>(n, "")
+            rows = Loop<body = inner (int64 j, bool on) => (on, row) {
+                row = RandomUniform<shape = [2]>() }>(n, "")
         }>(n, "") }"""
     assert len(np.unique(tk.compile(parse(text))(np.array(3)))) == 18
     text = """(float[n,2] x) => (y) {

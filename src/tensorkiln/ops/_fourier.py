@@ -28,6 +28,7 @@ from tensorkiln.symbolic import Size, product
 
 _LONGEST_PRODUCT = 128
 _LARGEST_RADIX = 64
+_LARGEST_TABLE = 1 << 22  # elements; a larger one is computed in each run
 
 
 def dft(x: Value, axis: int, length: Size, *, inverse: bool, onesided: bool) -> Value:
@@ -128,6 +129,7 @@ def _cosines(steps: Value, period: Size, quarters: Value, dtype: DType) -> Value
     period = symbolic.maximum(period, 1)
     turns = cast(steps % period, dtypes.float64) / period + cast(quarters, dtypes.float64) / 4
     table = cast(cos(2 * math.pi * turns), dtype)
-    if any(list(symbols_in(tuple(node.attrs.values()))) for node in post_order([table])):
+    is_symbolic = any(list(symbols_in(tuple(node.attrs.values()))) for node in post_order([table]))
+    if is_symbolic or product(table.shape) > _LARGEST_TABLE:
         return table
     return constant(interpret(Graph([], {"table": table}), {})["table"])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from tensorkiln import symbolic
 from tensorkiln.base import dtypes
 from tensorkiln.ir.leaves import constant
 from tensorkiln.ir.node import Value
@@ -32,7 +33,7 @@ def count_ngrams(
     numbers: dict[tuple[int, ...], int] = {(): 0}  # of the trie's nodes on the level above
     nodes = constant(0, dtypes.int64)  # the one that each position has reached, or a negative number
     for depth in range(max(map(len, columns))):
-        gaps = along(iota(most_skipped + 1 if depth else 1) + 1, 0, 2)
+        gaps = along(iota(symbolic.minimum(most_skipped, length) + 1 if depth else 1) + 1, 0, 2)
         places = iota(length) + depth * gaps
         word = where(places < length, advanced_index(words, [minimum(places, length - 1)], axis=1), -1)
         prefixes = sorted({gram[: depth + 1] for gram in columns if len(gram) > depth})

@@ -46,8 +46,8 @@ def roi_align(
     for axis, (start, end) in enumerate(_extents(boxes)):
         size, step = x.shape[2 + axis], maximum(end - start, least_size) / bins[axis]
         count = full_like(step, samples) if samples else maximum(ceil(step), 0)
-        numbers = cast(iota(samples or _largest(as_index(count))), x.dtype)
         corners = start + cast(along(iota(bins[axis]), 0, 2), x.dtype) * step
+        numbers = cast(iota(samples), x.dtype) if samples else _samples_near(size, corners, step, count)
         place = spread(corners + (numbers + 0.5) * step / maximum(count, 1), axis, 2)
         taps = taps_around(clip(place, 0, size - 1), size, linear_weights, repeated_edge)
         axes.append([tap._replace(inside=(place >= -1) & (place <= size)) for tap in taps])
@@ -59,6 +59,16 @@ def roi_align(
         sums = folded(where(is_sample, functools.reduce(add, terms), 0), "sum", _SAMPLE_AXES)
         return moveaxis(sums / maximum(count, 1), -1, 1)
     return _maxima(functools.reduce(maximum, terms), is_sample, count > 0)
+
+
+def _samples_near(size: Size, corners: Value, step: Value, count: Value) -> Value:
+    """The numbers of each bin's samples that lie in the image, and of a few on either side.
+
+    The others are 0, so no box costs more than the image does. Samples are over half a pixel apart.
+    """
+    first = floor((-1 - corners) * count / step) - 2
+    first = where(count > 1, clip(first, 0, count - 1), 0)
+    return first + cast(iota(_largest(minimum(as_index(count), 2 * size + 8))), first.dtype)
 
 
 def roi_pool(x: Value, boxes: Value, images: Value, bins: Sequence[int]) -> Value:

@@ -28,12 +28,12 @@ _FARTHEST = 2.0**40  # outside any tensor, and safe to turn into an integer
 class Tap(NamedTuple):
     """One neighbour of a coordinate, on one axis."""
 
-    index: Value  # always in range
+    position: Value  # always in range
     weight: Value | None
     inside: Value | None  # where this is false, the neighbour counts as 0
 
 
-Edge: TypeAlias = Callable[[Value, Size], tuple[Value, Value | None]]  # gives a tap's `index` and `inside`
+Edge: TypeAlias = Callable[[Value, Size], tuple[Value, Value | None]]  # gives a tap's `position` and `inside`
 
 
 def zero_edge(index: Value, size: Size) -> tuple[Value, Value]:
@@ -67,7 +67,7 @@ def taps_around(place: Value, size: Size, weigh: Filter | None, edge: Edge) -> l
 def weighted_corners(x: Value, leading: Sequence[Value], axes: Sequence[Sequence[Tap]]) -> Iterator[Value]:
     """`x[*leading, *indices]` times its weight, for each choice of one tap an axis."""
     for taps in itertools.product(*axes):
-        corner = advanced_index(x, [*leading, *(tap.index for tap in taps)])
+        corner = advanced_index(x, [*leading, *(tap.position for tap in taps)])
         whole_axes = x.ndim - len(leading) - len(taps)
         if masks := [tap.inside for tap in taps if tap.inside is not None]:
             corner = where(extended(functools.reduce(bitwise_and, masks), whole_axes), corner, 0)
