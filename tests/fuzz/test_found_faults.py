@@ -13,3 +13,9 @@ def test_scatter_combines_booleans(reduction, wanted, target):
         {{ y = ScatterElements<reduction = "{reduction}">(x, i, u) }}""")
     x, updates = np.array([True, False, False]), np.array([False, True, True])
     assert tk.compile(model, target=target)(x, np.array([0, 1, 1]), updates).tolist() == wanted
+
+
+def test_a_single_boolean_is_loaded_and_stored(target):
+    model = parse("(bool x, int64 n) => (bool y) <int64 zero = {0}> { g = Greater(n, zero)  y = And(g, x) }")
+    engine = tk.compile(model, target=target)
+    assert [engine(np.array(True), np.array(n)).item() for n in (2, 0)] == [True, False]

@@ -74,9 +74,8 @@ class Block:
         result = self.dtype if dtype is None else dtype
         text, shape = f"{self} {symbol} {right}", common_shape(self, right)
         # The interpreter mislabels a scalar truth value, which a cast that is otherwise idle puts right.
-        return self.source.let(
-            f"cast({text}, tl.int1)" if result == bool_ and not shape else text, result, shape
-        )
+        is_truth = result == bool_ and symbol != "+"  # a sum is the address of one
+        return self.source.let(f"cast({text}, tl.int1)" if is_truth and not shape else text, result, shape)
 
     def call(self, function: str, *others: Operand) -> Block:
         args = [self, *map(self.like, others)]
