@@ -21,7 +21,6 @@ TRIALS = 4  # the last one has special values
 FLOATS = ["float32"] * 6 + ["float64", "float16"]
 INTEGERS = ["int64", "int64", "int32", "int32", "int16", "int8", "uint8", "uint16", "uint32", "uint64"]
 _SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 33, 64, 130]
-_MOST_ELEMENTS = 200_000
 
 # The operators that never round. Basic arithmetic joins them, except in float16, which engines may widen.
 _NEVER_ROUND = {
@@ -43,7 +42,8 @@ def require(condition: object) -> None:
 
 
 class Builder:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, most_elements: int) -> None:
+        self._most_elements = most_elements
         self.random, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self._names = (f"t{number}" for number in itertools.count())
         self.tensors: list[Tensor] = []  # those that steps may build on
@@ -74,7 +74,7 @@ class Builder:
     def fresh(self, shape: Sequence[Size], dtype, indices_into: Size | None = None) -> Tensor:
         """A new input, or sometimes a weight."""
         shapes = [tuple(size[trial] for size in shape) for trial in range(TRIALS)]
-        require(max(map(math.prod, shapes)) <= _MOST_ELEMENTS)
+        require(max(map(math.prod, shapes)) <= self._most_elements)
         if indices_into:
             pairs = zip(indices_into, shapes, strict=True)
             arrays = [self._numbers.integers(-n, max(n, 1), each).astype(dtype) for n, each in pairs]
@@ -111,7 +111,7 @@ class Builder:
         results = []
         for name, arrays in zip(names, _evaluate(node, read), strict=True):
             require(len({array.ndim for array in arrays}) == 1 and arrays[0].ndim <= 5)
-            require(max(array.size for array in arrays) <= _MOST_ELEMENTS)
+            require(max(array.size for array in arrays) <= self._most_elements)
             dtype = arrays[0].dtype
             never_rounds = operator in _NEVER_ROUND or (operator in _ROUND_ALIKE and dtype != np.float16)
             exact = dtype.kind != "f" or (never_rounds and all(x.exact for x in read))

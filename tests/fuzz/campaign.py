@@ -25,7 +25,8 @@ class Campaign:
 
     def report(self, seed: int) -> str | None:
         """The fault that the seed's graph shows, with the smallest graph that shows it too."""
-        case = self._call(random_case, seed, if_it_dies=None)  # ONNX Runtime dies of some empty tensors
+        limit = [3000] if self.target == "cuda:interpreter" else []  # it is slow on large tensors
+        case = self._call(random_case, seed, *limit, if_it_dies=None)  # ONNX Runtime may crash
         if case is None:
             return None
         self.tried += 1

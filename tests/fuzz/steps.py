@@ -17,8 +17,8 @@ from tests.fuzz.cases import Case, Size, Tensor
 Step = Callable[[Builder, Tensor], Tensor]
 
 
-def random_case(seed: int) -> Case:
-    b = Builder(seed)
+def random_case(seed: int, most_elements: int = 200_000) -> Case:
+    b = Builder(seed, most_elements)
     while not b.tensors:
         with suppress(UnsuitableError):
             shape = [b.size() for _ in range(b.pick(1, 2, 2, 3, 3, 4, 4))]
