@@ -28,12 +28,12 @@ def scales(*shape):
     return np.asarray(np.abs(floats(*shape)) * 0.02 + 0.01, np.float32)
 
 
-def one_node(operator, *inputs, fed=1, opset=21, **attributes):
-    """A model of one node, and its feeds. The inputs after the first `fed` are constants."""
+def one_node(operator, *inputs, fed=(0,), version=21, **attributes):
+    """A model of one node, and its feeds. The inputs that are not `fed` are constants."""
     domain, _, name = operator.rpartition(".")
     arrays = {f"x{place}": np.asarray(x) for place, x in enumerate(inputs) if x is not None}
     names = [f"x{place}" if x is not None else "" for place, x in enumerate(inputs)]
-    feeds = {name: arrays.pop(name) for name in ([names[each] for each in fed] if fed != 1 else names[:1])}
+    feeds = {name: arrays.pop(name) for name in (names[place] for place in fed)}
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feeds.items()
@@ -45,7 +45,7 @@ def one_node(operator, *inputs, fed=1, opset=21, **attributes):
         [helper.make_empty_tensor_value_info("y")],
         [numpy_helper.from_array(x, name) for name, x in arrays.items()],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
@@ -114,7 +114,7 @@ def test_dynamic_quantisation_of_zeros():
 @pytest.mark.parametrize("external", [False, True])
 def test_packed_tensors_in_files(name, external, tmp_path):
     weight = codes(3, 7, below=2 ** dtypes.bits_in(np.dtype(name))).view(name)
-    model, _ = one_node("Identity", weight, fed=[], opset=28)
+    model, _ = one_node("Identity", weight, fed=[], version=28)
     onnx.save(model, path := tmp_path / "model.onnx", save_as_external_data=external, size_threshold=0)
     assert tk.ir.interpret(import_model(path), {})["y"].tobytes() == weight.tobytes()
 
@@ -136,7 +136,7 @@ def test_a_packed_tensor_that_is_cut_short():
 )
 def test_casts_to_powers_of_two(round_mode, saturate, exponents):
     x = np.array([0, 1e-40, 1, 1.25, 1.5, 3e38, np.inf, np.nan], f32)
-    node = one_node("Cast", x, opset=24, to=24, round_mode=round_mode, saturate=saturate)
+    node = one_node("Cast", x, version=24, to=24, round_mode=round_mode, saturate=saturate)
     np.testing.assert_array_equal(np.log2(by_engine(*node).astype(float)), exponents)
 
 
@@ -144,7 +144,7 @@ def test_casts_to_powers_of_two(round_mode, saturate, exponents):
 def test_gguf_blocks(name):
     elements, size, _ = _FORMATS[name]
     attributes = {"format": name, "shape": [100, 2 * elements], "output_dtype": 1}
-    node = one_node("DequantizePacked", codes(200 * size), opset=29, **attributes)
+    node = one_node("DequantizePacked", codes(200 * size), version=29, **attributes)
     np.testing.assert_array_equal(by_engine(*node), by_reference(*node), strict=True)
 
 
@@ -177,7 +177,7 @@ def theirs(operator, *inputs, **attributes):
         theirs("QLinearMul", *A, *B, f32(0.13), u8(99)),
         theirs("QLinearSigmoid", *A, f32(1 / 256), u8(0)),
         theirs("QLinearLeakyRelu", *A, f32(0.017), u8(40), alpha=0.2),
-        theirs("QLinearSoftmax", *A, f32(1 / 256), u8(0), axis=1, opset=21),
+        theirs("QLinearSoftmax", *A, f32(1 / 256), u8(0), axis=1, opset=13),
         theirs("QLinearConcat", f32(0.043), u8(3), *A, IMAGE, *B[1:], axis=2, fed=[2]),
         theirs("QLinearWhere", IMAGE > 99, *A, *B, f32(0.043), u8(3)),
         theirs("QLinearGlobalAveragePool", *A, f32(0.017), u8(40), channels_last=1),
@@ -185,8 +185,6 @@ def theirs(operator, *inputs, **attributes):
     ],
 )
 def test_onnxruntimes_layers(node):
-    if node[0].graph.name == "QLinearSoftmax":
-        node[0].graph.node[0].attribute.append(helper.make_attribute("opset", 13))
     assert_agrees(by_onnxruntime, *node, steps=1)
 
 
@@ -205,7 +203,7 @@ def test_an_lstm_with_quantised_weights():
         (4, None, None),
         (4, codes(6, 2), None),
         (4, floats(6, 3), None),
-        (4, codes(6, 2), codes(48, dtype="int32", below=3)),
+        (4, None, codes(48, dtype="int32", below=3)),  # with groups, ONNX Runtime ignores packed zero points
         (8, codes(6, 3), None),
     ],
 )

@@ -89,6 +89,13 @@ def computed_as(dtype: DType) -> DType:
     return float32 if dtype in HALVES else dtype
 
 
+def in_numpy(dtype: DType) -> DType:
+    """The dtype, or if only `ml_dtypes` has it, one of NumPy's own that holds all its values."""
+    if dtype in NARROW_INTEGERS:
+        return int8
+    return float32 if dtype == bfloat16 or dtype in NARROW else dtype
+
+
 def held_as(dtype: DType) -> DType:
     """Back ends know nothing of the narrow dtypes: to them such an element is a byte."""
     return uint8 if dtype in NARROW else dtype

@@ -58,6 +58,6 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     # np.savez takes names as keywords, so it can't save one called "file".
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in outputs.items():
-            storable = array.astype(np.float32) if array.dtype == dtypes.bfloat16 else array  # not in .npy
+            storable = array.astype(dtypes.in_numpy(array.dtype), copy=False)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, storable, allow_pickle=False)

@@ -79,7 +79,7 @@ def _summary(array: Array) -> str:
     if array.size <= _SHOWN_ELEMENTS:
         spell = "{:.6g}".format if array.dtype in dtypes.FLOATS else str
         return ", ".join(map(spell, array.ravel().tolist()))
-    numbers = array.astype(dtypes.computed_as(array.dtype), copy=False)
+    numbers = array.astype(dtypes.computed_as(dtypes.in_numpy(array.dtype)), copy=False)
     finite = numbers[np.isfinite(numbers)]
     parts = []
     if finite.size:

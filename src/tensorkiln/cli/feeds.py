@@ -39,8 +39,12 @@ def complete_feeds(
         raise InvalidValueError(f"say which of the inputs {list(types)} an .npy file is: --input NAME=FILE")
     feeds = {name or next(iter(types)): array for name, array in given.items()}
     for name, array in feeds.items():
-        if name in types and types[name].dtype == dtypes.bfloat16 and array.dtype == dtypes.float32:
-            feeds[name] = array.astype(dtypes.bfloat16)  # .npy has no bfloat16
+        if (
+            name in types
+            and (dtype := types[name].dtype) is not None
+            and array.dtype == dtypes.in_numpy(dtype)
+        ):
+            feeds[name] = array.astype(dtype, copy=False)  # .npy has only NumPy's own dtypes
     if feeds and not shapes and seed is None:
         return feeds, []  # a forgotten file is refused, not made up
     known: dict[str, Any] = {
@@ -63,7 +67,7 @@ def complete_feeds(
 
 def _seeded(name: str, shape: Any, dtype: DType, generator: np.random.Generator) -> Array:
     """Integers are 0 or 1, which any table of tokens or token types has a row for. A mask hides nothing."""
-    if dtype in dtypes.FLOATS:
+    if dtype in dtypes.FLOATS | dtypes.NARROW_FLOATS:
         return np.asarray(generator.standard_normal(shape, np.float32), dtype)
     if "mask" in name.lower():
         return np.ones(shape, dtype)

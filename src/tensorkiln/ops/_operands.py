@@ -35,7 +35,7 @@ def size_value(size: SizeLike) -> Arguments:
 
 def _convert(x: Array, *, dtype: DType) -> Array:
     if x.dtype in dtypes.NARROW and x.dtype != dtype:
-        x = x.astype(np.int8 if x.dtype in dtypes.NARROW_INTEGERS else np.float32)
+        x = x.astype(dtypes.in_numpy(x.dtype))
     if x.dtype not in dtypes.FLOATS or dtype not in dtypes.INTEGERS | dtypes.NARROW_INTEGERS:
         return x.astype(dtype)
     limits, wide = ml_dtypes.iinfo(dtype), x.astype(np.float64)

@@ -72,6 +72,8 @@ class _Disguise:
 
 def export(owner: object, described: Described, device_number: int) -> Any:
     """NumPy makes the capsule and manages its lifetime, for an array that is never read; we relabel it."""
+    if described.dtype not in _CODES:
+        raise ArgumentError(f"{described.dtype} can't be shared through DLPack: copy it with np.asarray")
     capsule = np.asarray(_Disguise(owner, described)).__dlpack__()
     tensor = _pointer_in(capsule, b"dltensor").contents
     tensor.device_kind, tensor.device_number, tensor.code = CUDA, device_number, _CODES[described.dtype]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorkiln import ops, symbolic
+from tensorkiln.base.dtypes import as_dtype
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError, UnsupportedError, located
 from tensorkiln.compat.tvm._expr import Call, Expr, Op, Tuple, TupleGetItem, Var
 from tensorkiln.compat.tvm._functions import Function, IRModule, MatchCast, SeqExpr, VarBinding
@@ -90,6 +91,7 @@ class _Lowering:
             return self._size(expr._number) if isinstance(expr._number, symbolic.Expr) else expr._number
         match expr:
             case Constant():
+                as_dtype(expr.data._array.dtype)  # which refuses those that only store values
                 return self._values.setdefault(expr, ops.constant(expr.data._array))
             case Call():
                 return self._values.setdefault(expr, self._called(expr))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import tensorkiln as tk
+from tensorkiln.base.dtypes import as_dtype
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, UnsupportedError, located
 from tensorkiln.compat._targets import gpu_target
 from tensorkiln.compat.tvm._conventions import UndeterminedError
@@ -45,7 +46,9 @@ class _Variant:
     def _declare(self, entry: Any, name: str) -> Any:
         if isinstance(entry, tk.ir.TensorType):
             taken = any(each.attrs["name"] == name for each in self._inputs)
-            entry = tk.input(f"{name}.{len(self._inputs)}" if taken else name, entry.shape, entry.dtype)
+            entry = tk.input(
+                f"{name}.{len(self._inputs)}" if taken else name, entry.shape, as_dtype(entry.dtype)
+            )
         if isinstance(entry, Value):
             self._inputs.append(entry)
         return tuple(self._declare(each, name) for each in entry) if type(entry) is tuple else entry

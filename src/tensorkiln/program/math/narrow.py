@@ -37,7 +37,7 @@ def encode(x: Scalar, dtype: DType) -> Scalar:
         whole, limits = astype(x, dtypes.int32), ml_dtypes.iinfo(dtype)
         if x.dtype in dtypes.FLOATS:
             whole = clamp(whole, limits.min, limits.max)
-        return (whole & (2**limits.bits - 1)).convert(dtypes.uint8)
+        return (whole & ((1 << dtypes.bits_in(dtype)) - 1)).convert(dtypes.uint8)
     x = astype(x, dtypes.float32)
     code = _encode_exponent(x) if dtype == dtypes.float8_e8m0fnu else _encode_float(x, dtype)
     return code.convert(dtypes.uint8)
