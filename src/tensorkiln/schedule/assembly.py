@@ -18,7 +18,7 @@ from tensorkiln.schedule.fusion import Fusion, StageEnd
 from tensorkiln.schedule.legalize import legalize
 from tensorkiln.schedule.loops import make_canonical, tidy_loops
 from tensorkiln.schedule.lowering import Draft, lower
-from tensorkiln.symbolic import Size, product
+from tensorkiln.symbolic import Check, Size, product
 
 _COPIED_FOR_A_VIEW = 1 << 18  # elements. A view of a larger constant is read in place.
 
@@ -90,6 +90,15 @@ class _Memory:
         return self._add(Buffer(Role.STATUS, dtypes.int64, (), place, limit))
 
 
+def _with_checks(stages: list[Stage], checks: tuple[Check, ...]) -> list[Stage]:
+    """Each is made in the first stage that knows all its sizes."""
+    known_in = {symbol: number + 1 for number, stage in enumerate(stages) for symbol in stage.new_sizes}
+    due: list[list[Check]] = [[] for _ in stages]
+    for check in checks:
+        due[max((known_in.get(symbol, 0) for symbol in check.condition.symbols), default=0)].append(check)
+    return [replace(stage, checks=tuple(own)) for stage, own in zip(stages, due, strict=True)]
+
+
 class Assembly:
     """A program and the bodies of its branches and loops share equal kernels and equal weights."""
 
@@ -107,14 +116,13 @@ class Assembly:
                 memory.current = group.number
                 drafts[group.number] = list(lower(group, memory, self._target))
         stages: list[Stage] = []
-        start, unread, waiting = 0, set(fusion.graph._sizes), list(fusion.graph._checks)
+        start = 0
         for end in [*fusion.stage_ends, None]:
             stop = len(drafts) if end is None else end.groups
-            checks = tuple(check for check in waiting if check.condition.symbols.isdisjoint(unread))
-            waiting = [check for check in waiting if not check.condition.symbols.isdisjoint(unread)]
-            stage = Stage(checks, tuple(self._launch(draft) for each in drafts[start:stop] for draft in each))
+            stage = Stage((), tuple(self._launch(draft) for each in drafts[start:stop] for draft in each))
             stages.append(stage if end is None else self._with_ending(stage, end, memory))
-            start, unread = stop, unread.difference(stages[-1].new_sizes)
+            start = stop
+        stages = _with_checks(stages, fusion.graph._checks)
         updated = tuple(memory.numbers[node] for node in fusion.updates)
         weights = tuple(
             self.weights.setdefault(self._merger.visit(node), len(self.weights)) for node in memory.weights
