@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -24,14 +25,48 @@ class Closure(NamedTuple):
     local_sizes: frozenset[Symbol]  # read from data in the body, so they mean nothing outside it
 
 
+class _Outside:
+    """The nodes that the surroundings are made from, and that depend on an input.
+
+    It looks back from the newest only as far as a question needs, so a branch costs what its body does.
+    """
+
+    def __init__(self, surroundings: Iterable[Node]) -> None:
+        self._reached: set[Node] = set()
+        self._symbols: set[Symbol] = set()
+        self._frontier: list[tuple[int, Node]] = []
+        self._reach(surroundings)
+
+    def __contains__(self, node: object) -> bool:
+        if not isinstance(node, Node) or not node._reads_input:
+            return False
+        while node not in self._reached and self._step_back_to(node):
+            pass
+        return node in self._reached
+
+    def mentions(self, symbol: Symbol, source: Node) -> bool:
+        while symbol not in self._symbols and self._step_back_to(source):
+            pass
+        return symbol in self._symbols
+
+    def _step_back_to(self, oldest: Node) -> bool:
+        if not self._frontier or -self._frontier[0][0] <= oldest._serial:
+            return False
+        self._reach(heapq.heappop(self._frontier)[1].args)
+        return True
+
+    def _reach(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node not in self._reached:
+                self._reached.add(node)
+                self._symbols.update(_symbols([node]))
+                heapq.heappush(self._frontier, (-node._serial, node))
+
+
 def close(parameters: Sequence[Node], results: Sequence[Node], surroundings: Iterable[Node]) -> Closure:
     """What depends on no input is copied, not captured, so that a weight stays a constant in the body."""
-    outside = post_order(surroundings)
-    varying: set[Node] = set()
-    for node in outside:
-        if node.op is parameter or not varying.isdisjoint(node.args):
-            varying.add(node)
-    sources = _sizes_read_inside(results, varying, _symbols(outside))
+    varying = _Outside(surroundings)
+    sources = _sizes_read_inside(results, varying)
     nodes = post_order([*parameters, *sources.values(), *results], known=varying)
     own = set(parameters)
     reached = [*results, *sources.values(), *(arg for node in nodes for arg in node.args)]
@@ -63,19 +98,18 @@ def _symbols(nodes: Iterable[Node]) -> dict[Symbol, None]:
     return dict.fromkeys(symbol for node in nodes for symbol in symbols_in(tuple(node.attrs.values())))
 
 
-def _sizes_read_inside(
-    results: Sequence[Node], varying: set[Node], known: Iterable[Symbol]
-) -> dict[Symbol, Node]:
+def _sizes_read_inside(results: Sequence[Node], outside: _Outside) -> dict[Symbol, Node]:
     found: dict[Symbol, Node] = {}
-    seen, roots, outer = set(varying), list(results), set(known)
-    while roots:
-        nodes = post_order(roots, known=seen)
-        seen.update(nodes)
-        new = {
-            symbol: symbol.source
-            for symbol in _symbols(nodes)
-            if isinstance(symbol.source, Node) and symbol not in outer and symbol not in found
-        }
-        found, roots = found | new, list(new.values())
+    seen: set[Node] = set()
+    stack = list(results)
+    while stack:
+        if (node := stack.pop()) in seen or node in outside:
+            continue
+        seen.add(node)
+        stack += node.args
+        for symbol in _symbols([node]):
+            if isinstance(source := symbol.source, Node) and not outside.mentions(symbol, source):
+                found[symbol] = source
+                stack.append(source)
     # They are numbered as they are made, so this puts each after those that it needs.
     return dict(sorted(found.items(), key=lambda item: (len(item[0].name), item[0].name)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 from tensorkiln.base.lazy import cached_property
@@ -78,21 +78,22 @@ class Graph:
 
 def sizes_from_data(roots: Sequence[Node]) -> dict[Symbol, Node]:
     found: dict[Symbol, Node] = {}
+    done: set[Node] = set()
+
+    def mentioned(nodes: Sequence[Node]) -> Iterator[Symbol]:
+        for node in post_order(nodes, known=done):
+            yield from symbols_in(tuple(node.attrs.values()))
+            done.add(node)
+
     # A frame is a symbol, and the symbols that its source mentions and that must come before it.
-    frames: list[tuple[Symbol | None, list[Symbol]]] = [(None, _mentioned(roots))]
+    frames: list[tuple[Symbol | None, Iterator[Symbol]]] = [(None, mentioned(roots))]
     while frames:
         symbol, earlier = frames[-1]
-        if earlier:
-            if (following := earlier.pop()) not in found:
-                assert isinstance(following.source, Node)
-                frames.append((following, _mentioned([following.source])))
+        if (following := next(earlier, None)) is not None:
+            if isinstance(following.source, Node) and following not in found:
+                frames.append((following, mentioned([following.source])))
             continue
         frames.pop()
         if symbol is not None and isinstance(symbol.source, Node):
             found[symbol] = symbol.source
     return found
-
-
-def _mentioned(roots: Sequence[Node]) -> list[Symbol]:
-    symbols = (symbol for node in post_order(roots) for symbol in symbols_in(tuple(node.attrs.values())))
-    return [symbol for symbol in dict.fromkeys(symbols) if symbol.source is not None][::-1]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensorkiln.base.dtypes import DType
@@ -28,8 +29,14 @@ class Node:
     type: Type
     checks: tuple[Check, ...]  # what the type rule needed of the sizes and could not prove
     origin: str | None = None  # the place in the user's model, set once by `attribute_to`
+    _serial: int = field(init=False, default_factory=itertools.count().__next__)  # above its operands'
+    _reads_input: bool = field(init=False)
 
     __array_ufunc__ = None  # NumPy then leaves `array + node` to the node
+
+    def __post_init__(self) -> None:
+        reads_input = self.op.name == "input" or True in [arg._reads_input for arg in self.args]
+        object.__setattr__(self, "_reads_input", reads_input)
 
     @property
     def dtype(self) -> DType:
