@@ -28,6 +28,7 @@ _NEVER_ROUND = {
     *("Split", "Slice", "Pad", "Trilu", "DepthToSpace", "SpaceToDepth", "Where", "Compress", "OneHot"),
     *("Gather", "GatherElements", "GatherND", "Cast", "Neg", "Abs", "Sign", "Floor", "Ceil", "Round"),
     *("Relu", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "MaxPool", "TopK", "ConstantOfShape"),
+    "DequantizeLinear",  # by a power of two
 }
 _ROUND_ALIKE = {"Add", "Sub", "Mul"}
 

@@ -19,12 +19,15 @@ Step = Callable[[Builder, Tensor], Tensor]
 
 def random_case(seed: int, most_elements: int = 200_000) -> Case:
     b = Builder(seed, most_elements)
-    while not b.tensors:
-        with suppress(UnsuitableError):
-            shape = [b.size() for _ in range(b.pick(1, 2, 2, 3, 3, 4, 4))]
-            b.tensors.append(b.fresh(shape, b.pick(*FLOATS, *FLOATS, *INTEGERS[:7], "bool")))
     # Each graph draws on only some of the steps, so that rare ones meet each other.
-    steps = [binary, *b.random.sample(STEPS, b.pick(3, 6, len(STEPS)))]
+    theme = b.pick([], [], _IMAGE_STEPS, _TOKEN_STEPS)
+    steps = [binary, *theme, *b.random.sample(STEPS, 4 if theme else b.pick(3, 6, len(STEPS)))]
+    while not b.tensors:
+        shape = [b.size() for _ in range(b.pick(3, 4, 4) if theme else b.pick(1, 2, 2, 3, 3, 4))]
+        if theme:
+            shape[1] = fixed(b.pick(1, 2, 3, 8, 20, 64))  # channels or heads
+        with suppress(UnsuitableError):
+            b.tensors.append(b.fresh(shape, b.pick(*FLOATS, *([] if theme else [*INTEGERS, "bool"]))))
     for _ in range(b.random.randint(2, b.pick(8, 20))):
         b.tensors.append(_grow(b, b.tensors[-1] if b.chance(0.8) else b.pick(*b.tensors), steps))
     outputs = [b.tensors[-1], *b.random.choices(b.tensors[1:], k=b.pick(0, 1, 2))]
@@ -480,6 +483,49 @@ def resize(b, x):
     )
 
 
+# Quantisation
+
+
+def _scale_and_zero(b: Builder, shape: list[Size], dtype: str) -> tuple[Tensor, Tensor]:
+    """The scales are powers of two, so that every engine rounds to the same codes."""
+    sizes = [_static(size) for size in shape]
+    scales = np.reshape(b.random.choices([0.5, 0.125, 1 / 64], k=int(np.prod(sizes))), sizes)
+    return b.constant(scales, "float32"), b.constant(b.fresh(shape, dtype).arrays[0] * b.pick(0, 1, 13))
+
+
+def _codes(b: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    require(x.dtype == np.float32 and x.exact and all(min(size) for size in x.shape))
+    x = b.add("Where", b.add("Less", b.add("Abs", x), b.constant(1e4, x.dtype)), x, b.constant(3, x.dtype))
+    scale, zero = _scale_and_zero(b, [], b.pick("uint8", "uint8", "int8"))
+    return b.add("QuantizeLinear", x, scale, zero), scale, zero
+
+
+def quantized_product(b, x):
+    codes, scale, zero = _codes(b, x)
+    dtype, outputs = b.pick("int8", "uint8"), fixed(b.pick(1, 5, 16, 50))
+    if x.ndim > 2 and b.chance(0.6):
+        window, groups = _window(b, x), b.pick(1, 1, _static(x.shape[1]))
+        outputs, channels = (outputs, x.shape[1]) if groups == 1 else (x.shape[1], fixed(1))
+        name, axis, shape = "Conv", 0, [outputs, channels, *map(fixed, window["kernel_shape"])]
+        attributes = window | {"group": groups}
+    else:
+        require(x.ndim)
+        name, axis, shape, attributes = "MatMul", 1, [fixed(_static(x.shape[-1])), outputs], {}
+    weight = b.constant(b.fresh(shape, dtype).arrays[0])  # small, since ONNX Runtime's sums saturate
+    weight_scale, weight_zero = _scale_and_zero(b, b.pick([], [outputs]), dtype)
+    if b.chance(0.5):
+        sums = b.add(name + "Integer", codes, weight, zero, weight_zero, **attributes)
+        return b.add("Mul", _cast(b, sums, "float32"), scale)
+    left = b.pick(x, b.add("DequantizeLinear", codes, scale, zero))
+    right = b.add("DequantizeLinear", weight, weight_scale, weight_zero, axis=axis)
+    return b.add(name, left, right, **attributes)
+
+
+def round_trip(b, x):
+    codes, scale, zero = _codes(b, x)
+    return b.add("DequantizeLinear", b.pick(transpose, cut, pad, concat)(b, codes), scale, zero)
+
+
 # Control flow
 
 
@@ -552,10 +598,13 @@ def scan(b, x):
 
 
 _KEEP_SHAPE = [unary, binary, binary, select, clip, accumulate, normalize, positions, scatter, branch, loop]
+_IMAGE_STEPS = [convolve, convolve, convolve, pool, pool, resize, batch_norm, quantized_product, pad, unary]
+_TOKEN_STEPS = [matmul, matmul, attend, attend, normalize, quantized_product, transpose, reshape, unary]
 STEPS = [
     *(unary, unary, binary, divide, power, clip, compare, select, cast, cast, positions),
     *(transpose, transpose, reshape, reshape, squeeze, expand, cut, cut, split, concat, pad, rearrange),
     *(pad_to_multiple, normalize_by_hand, normalize_by_hand, batch_norm, einsum),
+    *(quantized_product, quantized_product, round_trip),
     *(gather, scatter, rank, filter_, reduce, reduce, accumulate, normalize),
     *(matmul, matmul, attend, convolve, convolve, pool, resize, branch, loop, scan),
 ]

@@ -43,3 +43,12 @@ def test_nonsense_with_a_valid_checksum(change, complaint, tmp_path):
             bad.writestr(name, json.dumps(graph) if name == "graph.json" else good.read(name))
     with pytest.raises(tk.Error, match=complaint):
         tk.load(tmp_path / "bad.kiln", recompile=True)
+
+
+def test_a_zeroed_directory_entry(tmp_path):
+    tk.compile(graph_of(ops.exp, (4,))).save(path := tmp_path / "engine.kiln")
+    whole = path.read_bytes()
+    at = whole.rindex(b"PK\1\2") + 16  # the last member's checksum and its two sizes
+    path.write_bytes(whole[:at] + bytes(12) + whole[at + 12 :])
+    with pytest.raises(tk.Error, match="fails its checksum"):
+        tk.load(path)

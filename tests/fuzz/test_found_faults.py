@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import tensorkiln as tk
+from tensorkiln import ops
 from tests.frontends.onnx_models import parse
+from tests.support import graph_of, noise
 
 
 @pytest.mark.parametrize(("reduction", "wanted"), [("add", [1, 1, 0]), ("mul", [0, 0, 0])])
@@ -19,3 +21,19 @@ def test_a_single_boolean_is_loaded_and_stored(target):
     model = parse("(bool x, int64 n) => (bool y) <int64 zero = {0}> { g = Greater(n, zero)  y = And(g, x) }")
     engine = tk.compile(model, target=target)
     assert [engine(np.array(True), np.array(n)).item() for n in (2, 0)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        ops.sum,
+        lambda x: ops.softmax(x, -1),
+        lambda x: x @ x.mT,
+        lambda x: ops.cumulative_sum(x, axis=1),
+        lambda x: ops.scaled_dot_product_attention(x, x, x),
+        lambda x: ops.max_pool(x, 2),
+    ],
+)
+def test_work_that_the_result_turns_out_to_ignore(work, target):
+    engine = tk.compile(graph_of(lambda x: ops.pow(work(x), 0.0), (2, "n", 40)), target=target)
+    assert (engine(noise(2, 9, 40)) == 1).all()

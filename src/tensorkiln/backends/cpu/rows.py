@@ -55,6 +55,8 @@ def emit_rows(frame: Frame) -> None:
 
 
 def _plan_parking(kernel: Kernel, passes: list[_Pass], vectors: Vectors) -> None:
+    if len(passes) < 2:
+        return
     reductions = [each for one in passes for each in one.reductions]
 
     def work(roots: Iterable[int]) -> set[int]:

@@ -13,7 +13,8 @@ from contextlib import contextmanager
 
 from tensorkiln.base.errors import ModelError
 
-_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the two fields that follow it
+_LOCAL_HEADER = struct.Struct("<14xI8xHH")  # a checksum, and the lengths of the two fields that follow
+_CHECKSUM_COMES_LATER = 8  # a flag
 _STRETCH = 32 << 20  # bytes
 
 
@@ -68,7 +69,11 @@ class Archive:
             raise ModelError(f"{name} is compressed, but an engine file's members must be stored as they are")
         start = entry.header_offset + _LOCAL_HEADER.size
         if _LOCAL_HEADER.size <= start <= len(self._contents):
-            start += sum(_LOCAL_HEADER.unpack_from(self._contents, entry.header_offset))
+            checksum, *lengths = _LOCAL_HEADER.unpack_from(self._contents, entry.header_offset)
+            start += sum(lengths)
+            # Zeros in the directory would describe an empty member, whose checksum is right.
+            if not entry.flag_bits & _CHECKSUM_COMES_LATER:
+                self._verify(name, checksum)
         return slice(*slice(start, start + entry.file_size).indices(len(self._contents)))
 
     def _verify(self, name: str, checksum: int) -> None:
