@@ -97,7 +97,8 @@ def by_the_optimizer(kind, source, result):
 def by_the_quantizer(kind, source, result):
     by_the_optimizer(kind, source, result)
     # With the full range, ONNX Runtime's own products saturate on AVX2.
-    quantization.quantize_dynamic(result, result, op_types_to_quantize=["Attention"], reduce_range=True)
+    fused = ["Attention", "EmbedLayerNormalization"]
+    quantization.quantize_dynamic(result, result, op_types_to_quantize=fused, reduce_range=True)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def by_the_quantizer(kind, source, result):
     [
         ("bert", by_a_session, {"LayerNormalization", "FusedMatMul", "BiasGelu"}),
         ("bert", by_the_optimizer, {"EmbedLayerNormalization", "Attention", "SkipLayerNormalization"}),
-        ("bert", by_the_quantizer, {"QAttention"}),
+        ("bert", by_the_quantizer, {"QAttention", "QEmbedLayerNormalization"}),
         ("gpt2", by_a_session, {"LayerNormalization", "FusedMatMul", "FastGelu"}),
         ("gpt2", by_the_optimizer, {"SkipLayerNormalization", "FastGelu"}),
     ],

@@ -20,7 +20,7 @@ from tensorkiln.frontends.onnx.registry import Ints, converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._products import causal_mask
 from tensorkiln.ops._requirements import fixed_size, requiring
-from tensorkiln.symbolic import Size, any_of, equal, maximum
+from tensorkiln.symbolic import Size, any_of, equal
 
 _MASKED = -10000.0  # added to the score of a masked key, unless the node says otherwise
 _ROTARY_BASE = 10000.0
@@ -119,11 +119,10 @@ def multi_head_attention(
     if past_length is not None or beams is not None:
         raise UnsupportedError(_SHARED_BUFFER)
     q, k, v = _with_heads(_unpacked(query, key, value), bias, num_heads)
-    # A single query sees every key, however many are new.
-    first_query = 0 if k.shape[2] == q.shape[2] else k.shape[2] * maximum(2 - q.shape[2], 0)
+    first_query: Size = 0  # its position among the keys
     if past_key is not None and past_value is not None:
         k, v = ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
-        first_query += past_key.shape[2]
+        first_query = past_key.shape[2]
     elif past_key is not None or past_value is not None:
         raise ModelError("past_key and past_value must be given together")
     scores = _masked(plus(scaled_scores(q, k, scale), score_bias), mask, mask_filter_value)
@@ -159,10 +158,14 @@ def _rotary_angles(first: Size, length: Size, width: int) -> Value:
 
 
 def _causal(scores: Value, first_query: Size) -> Value:
-    if first_query == 0:
-        return causal_mask(scores)  # which lets the kernel skip blocks
     queries, keys = scores.shape[2:]
-    return ops.where(ops.iota(keys) <= ops.iota(queries)[:, None] + first_query, scores, -math.inf)
+    if first_query == 0 and queries == keys:
+        return causal_mask(scores)  # which lets the kernel skip blocks
+    rows = ops.iota(queries)[:, None]
+    newest = rows + first_query
+    if first_query + queries != keys:  # the last query sees every key, however many are new
+        newest = ops.where(rows < ops.size_value(queries - 1), newest, ops.size_value(keys))
+    return ops.where(ops.iota(keys) <= newest, scores, -math.inf)
 
 
 def _masked(scores: Value, mask: Value | None, penalty: float) -> Value:

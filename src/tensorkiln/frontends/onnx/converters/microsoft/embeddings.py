@@ -59,6 +59,25 @@ def embed_layer_norm(
     yield total
 
 
+@converts("com.microsoft.QEmbedLayerNormalization")
+def quantized_embed_layer_norm(
+    ids: Value, segment_ids: Value | None = None, *rest: Value | None, epsilon: float = 1e-12
+) -> Iterator[Value]:
+    """`rest` has the codes of the five parameters, the mask, their five scales and their zero points."""
+    if len(rest) != 16:
+        raise ModelError(f"the number of inputs must be 18, not {len(rest) + 2}")
+    words, places, segments, scale, shift = map(_decoded, rest[:5], rest[6:11], rest[11:])
+    return embed_layer_norm(ids, segment_ids, words, places, segments, scale, shift, rest[5], epsilon=epsilon)
+
+
+def _decoded(codes: Value | None, scale: Value | None, zero_point: Value | None) -> Value | None:
+    if codes is None:
+        return None
+    if scale is None or zero_point is None:
+        raise ModelError(f"the codes {codes.type} lack their scale or zero point")
+    return ops.dequantize(codes, as_scalar(scale), as_scalar(zero_point))
+
+
 @converts("com.microsoft.RotaryEmbedding")
 def rotary_embedding(
     x: Value,

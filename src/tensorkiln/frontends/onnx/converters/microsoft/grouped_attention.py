@@ -54,6 +54,9 @@ def group_query_attention(
     choose("sliding_window_cache", sliding_window_cache, {0: "a cache of the whole sequence"})
     if last_places is None or total_length is None:
         raise ModelError("seqlens_k and total_sequence_length are both needed")
+    has_window = local_window_size >= 0
+    if has_window and not (causal and local_window_size):
+        raise InvalidValueError("a local window needs causal attention, and a positive size")
     q, k, v = _with_heads(query, key, value, num_heads, kv_num_heads)
     batch, _, length, width = q.shape
     q = requiring(q, at_least(total_length, length), "total_sequence_length must count the new tokens")
@@ -83,15 +86,17 @@ def group_query_attention(
         complaint = "attention_bias must have a column for each key"
         score_bias = requiring(score_bias, at_least(score_bias.shape[3], total_length), complaint)
         scores = plus(scores, ops.pad(score_bias, (0, keys.shape[2] - score_bias.shape[3])))
-    newest = ops.minimum(query_places, last) if causal else last
-    is_seen = key_places <= newest
-    if local_window_size >= 0:
-        is_seen = is_seen & (key_places > newest - local_window_size)
+    is_seen = key_places <= (ops.minimum(query_places, last) if causal else last)
+    if has_window:
+        is_seen = is_seen & (key_places > query_places - local_window_size)
     scores = ops.where(is_seen, scores, -math.inf)
     if has_sink:
         sink = 0.0 if sinks is None else along(cast(sinks, scores.dtype), 1, 4)
         scores = ops.where(key_places < ops.size_value(k.shape[2]), scores, sink)
-    yield from (attend(scores, values), k, v)
+    result = attend(scores, values)
+    if has_window:  # the window of a padding token may hold no key
+        result = ops.where((query_places - last)[:, 0] < local_window_size, result, 0)
+    yield from (result, k, v)
 
 
 def _with_heads(

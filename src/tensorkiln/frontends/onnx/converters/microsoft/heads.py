@@ -31,9 +31,9 @@ def scaled_scores(q: Value, k: Value, scale: float) -> Value:
     working, (batch, heads, _, width) = dtypes.computed_as(q.dtype), q.shape
     k = requiring_shape(k, (batch, heads, k.shape[2], width), "the keys")
     scores = cast(q, working) @ ops.matrix_transpose(cast(k, working))
-    if scale or (isinstance(width, int) and width):
-        return scores * (scale or 1 / math.sqrt(width))  # type: ignore[arg-type]
-    return scores * ops.rsqrt(ops.astype(width, working))
+    if not scale and isinstance(width, int) and width:
+        scale = 1 / math.sqrt(width)
+    return ops.multiply(scores, scale or ops.rsqrt(ops.astype(width, working)))
 
 
 def plus(scores: Value, bias: Value | None) -> Value:

@@ -40,7 +40,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 def _activated(x: Value, activation: str, listed: Floats = (), **named: float | None) -> Value:
     function = choose("activation", activation, _ACTIVATIONS)
     _, *parameters = inspect.signature(function).parameters.values()
-    given = {name: value for name, value in named.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     given |= {each.name: value for each, value in zip(parameters, listed, strict=False)}
     for each in parameters:
         if given.setdefault(each.name, each.default) is each.empty:
