@@ -109,9 +109,9 @@ def test_options_start_as_the_real_ones(kind):
 def test_providers(monkeypatch):
     compile, asked, model = tk.compile, [], layer().SerializeToString()
 
-    def on_the_cpu(graph, **options):
-        asked.append(options)
-        return compile(graph)
+    def on_the_cpu(source, target, threads, **options):
+        asked.append((target, threads))
+        return compile(source, **options)
 
     monkeypatch.setattr("tensorkiln.driver.api.compile", on_the_cpu)
     monkeypatch.setattr(_providers, "can_run", lambda target: False)
@@ -124,7 +124,7 @@ def test_providers(monkeypatch):
     session = ours.InferenceSession(model, options, [(CUDA, {"device_id": 0})])
     assert session.get_provider_options() == {CUDA: {"device_id": "0"}, CPU: {}}
     session.set_providers([CPU, CUDA])
-    assert [tuple(each.values()) for each in asked] == [("cpu", None), ("cuda", 1), ("cpu", 1)]
+    assert asked == [("cpu", None), ("cuda", 1), ("cpu", 1)]
     with pytest.raises(tk.Error, match="CUDA_VISIBLE_DEVICES"):
         session.set_providers([CUDA], [{"device_id": 1}])
 

@@ -24,7 +24,9 @@ from tensorkiln.passes.precision import PRECISIONS, lower_precision
 if TYPE_CHECKING:
     import onnx
 
-Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | Graph"
+    from tensorkiln.frontends.onnx.loading import Source
+
+Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | Source | Graph"
 
 
 # A child that is forked during another thread's compile has no thread that would end the pause.
@@ -130,7 +132,8 @@ def _import(model: Model, shapes: Mapping[str, Any], constants: Mapping[str, Any
         return specialize(model, shapes, constants) if shapes or constants else model
     # If onnx was never imported, the model can't be one of its protos.
     is_proto = isinstance(model, getattr(sys.modules.get("onnx"), "ModelProto", ()))
-    if is_proto or isinstance(model, str | os.PathLike):
+    is_read = isinstance(model, getattr(sys.modules.get("tensorkiln.frontends.onnx.loading"), "Source", ()))
+    if is_proto or is_read or isinstance(model, str | os.PathLike):
         from tensorkiln.frontends.onnx import import_model
 
         return import_model(model, shapes, constants)

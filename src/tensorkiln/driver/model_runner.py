@@ -18,7 +18,7 @@ from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ArgumentError, UnsupportedError
 from tensorkiln.driver import api
 from tensorkiln.driver.engine import Engine
-from tensorkiln.frontends.onnx import ConstantNeededError, import_model
+from tensorkiln.frontends.onnx import ConstantNeededError
 from tensorkiln.frontends.onnx.loading import Source
 from tensorkiln.frontends.onnx.tensors import DTYPES
 
@@ -131,7 +131,7 @@ def _compile(
     constants: tuple[_Constant, ...],
 ) -> Engine:
     values = {each.name: np.frombuffer(each.content, each.dtype).reshape(each.shape) for each in constants}
-    return api.compile(import_model(source, dict(shapes), values), **options)
+    return api.compile(source, shapes=dict(shapes), constants=values, **options)
 
 
 def _regroup(name: str, is_sequence: bool, results: Mapping[str, Any]) -> Any:
