@@ -45,10 +45,9 @@ class _Variant:
 
     def _declare(self, entry: Any, name: str) -> Any:
         if isinstance(entry, tk.ir.TensorType):
+            dtype = None if entry.dtype is None else as_dtype(entry.dtype)  # which refuses the narrow ones
             taken = any(each.attrs["name"] == name for each in self._inputs)
-            entry = tk.input(
-                f"{name}.{len(self._inputs)}" if taken else name, entry.shape, as_dtype(entry.dtype)
-            )
+            entry = tk.input(f"{name}.{len(self._inputs)}" if taken else name, entry.shape, dtype)
         if isinstance(entry, Value):
             self._inputs.append(entry)
         return tuple(self._declare(each, name) for each in entry) if type(entry) is tuple else entry
