@@ -77,7 +77,6 @@ def with_x(body, weights=""):
 )
 def test_past_a_limit(make, complaint, monkeypatch):
     monkeypatch.setattr(limits, "_SPARE_CONVERSIONS", 0)
-    monkeypatch.setattr(limits, "_CONVERSIONS_A_NODE", 8)
     with pytest.raises(tk.Error, match=complaint):
         tk.compile(make())
 

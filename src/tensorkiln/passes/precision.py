@@ -109,7 +109,7 @@ class _Converter:
         if node.op is ops.constant and 0 < _peak(node.attrs["value"]) < float(self._range.smallest_normal):
             return False
         # A quantised product has kernels of its own, which rounding its operands would hide it from.
-        return holds[node] in (_Holds.CONSTANTS, _Holds.DATA) and node.op.name != "dequantize"
+        return holds[node] in (_Holds.CONSTANTS, _Holds.DATA) and node.op is not ops.dequantize
 
     def _narrowed(self, node: Node) -> Node:
         """The cast goes beneath any views, so that it joins the kernel that makes the value."""

@@ -13,7 +13,7 @@ from tensorkiln import ops
 from tensorkiln.base.errors import ModelError, UnsupportedError, located
 from tensorkiln.frontends.onnx.functions import LocalFunctions, instantiate
 from tensorkiln.frontends.onnx.items import Item, Tensors, tensors_in
-from tensorkiln.frontends.onnx.limits import Budget
+from tensorkiln.frontends.onnx.limits import BODY_COST, Budget
 from tensorkiln.frontends.onnx.ordering import describe, in_order
 from tensorkiln.frontends.onnx.registry import (
     Converter,
@@ -70,7 +70,7 @@ class Importer:
             try:
                 with located(place):
                     if setting.owner:
-                        self._budget.spend()
+                        self._budget.spend(1)
                     scope |= self._name_results(node, self._convert(node, scope, setting), place)
             except Diverged as fork:
                 return self._fork(fork, nodes[number:], scope, outputs, setting)
@@ -220,6 +220,7 @@ class Importer:
         def convert(inputs: Sequence[Item]) -> list[Item]:
             if len(inputs) != len(names):
                 raise ModelError(f"the graph {graph.name!r} must have {len(inputs)} inputs, not {len(names)}")
+            self._budget.spend(0 if operator == "If" else BODY_COST)
             inner: Scope = {**around, **weights, **dict(zip(names, inputs, strict=True))}
             with self._streams.inside(operator, inputs):
                 return self.convert_nodes(graph.node, inner, [each.name for each in graph.output], setting)

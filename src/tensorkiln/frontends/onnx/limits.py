@@ -16,10 +16,7 @@ from tensorkiln.ir.limits import MOST_NODES
 DEEPEST_NESTING = 64  # of functions and subgraphs together
 # A loop's body is converted again when its sizes change, or once for each iteration if it is unrolled.
 _CONVERSIONS_A_NODE, _SPARE_CONVERSIONS = 32, 10_000
-
-
-class LimitError(UnsupportedError):
-    """The model is past a limit."""
+BODY_COST = 8  # the nodes that closing a loop's body counts as
 
 
 class _Extent(NamedTuple):
@@ -41,7 +38,7 @@ def count_nodes(graph: GraphProto, functions: LocalFunctions) -> int:
             count += 1 + sum(each.nodes for each in inner)
             depth = max([depth, *(each.depth + 1 for each in inner)])
             if count > MOST_NODES:
-                raise LimitError(f"with its functions expanded, the model has more than {MOST_NODES:,} nodes")
+                raise UnsupportedError(f"with its functions expanded, the model has more than {MOST_NODES:,} nodes")
         _require_shallow(level + depth)
         return _Extent(count, depth)
 
@@ -58,7 +55,7 @@ def count_nodes(graph: GraphProto, functions: LocalFunctions) -> int:
 
 def _require_shallow(level: int) -> None:
     if level > DEEPEST_NESTING:
-        raise LimitError(f"functions and subgraphs are nested more than {DEEPEST_NESTING} deep")
+        raise UnsupportedError(f"functions and subgraphs are nested more than {DEEPEST_NESTING} deep")
 
 
 class Budget:
@@ -68,10 +65,10 @@ class Budget:
         self._limit = _SPARE_CONVERSIONS + _CONVERSIONS_A_NODE * nodes
         self._spent, self._level = 0, -1
 
-    def spend(self) -> None:
-        self._spent += 1
+    def spend(self, nodes: int) -> None:
+        self._spent += nodes
         if self._spent > self._limit:
-            raise LimitError(
+            raise UnsupportedError(
                 f"nested or unrolled loops and branches expand to more than {self._limit:,} nodes, "
                 "the limit for a model of this size"
             )
