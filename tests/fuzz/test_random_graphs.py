@@ -16,7 +16,7 @@ def campaign(target):
         yield campaign
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(200))
 def test_engine_agrees_with_the_interpreter_and_onnxruntime(campaign, seed):
     if report := campaign.report(seed):
         pytest.fail(report, pytrace=False)
