@@ -132,3 +132,9 @@ def test_refusals_are_short_and_change_nothing(command, line, complaint):
     message = command(line, status=1)
     assert message.startswith("error: ") and complaint in message and message.count("\n") <= 2
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_precision(command):
+    assert "float32[batch, 4]" in command("compile add.onnx -o add.kiln --precision bfloat16")
+    assert 'must be "float16"' in command("run add.onnx --precision half", status=1)
+    assert "compiled already" in command("run add.kiln --precision float16", status=1)

@@ -196,7 +196,7 @@ def test_the_backend_compiles_again_only_when_a_structural_input_changes():
     prepared = onnx_backend.prepare(model)
     for axis, x in [(0, floats(2, 3)), (1, floats(2, 3)), (0, floats(5, 4))]:
         np.testing.assert_allclose(prepared.run([x, np.array([axis])])["y"], x.sum(axis), 1e-5)
-    assert len(prepared._engines) == 2
+    assert prepared._runner._compiled.cache_info().currsize == 2
     [y] = onnx_backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [floats(3)])
     np.testing.assert_array_equal(y, -floats(3))
     assert onnx_backend.is_compatible(model)
