@@ -26,9 +26,13 @@ _ENTRY = ".unit"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("TENSORKILN_CACHE_DIR") or platformdirs.user_cache_dir("tensorkiln"))
+
+
 class CodeCache:
     def __init__(self, target: Target, generator: str) -> None:
-        self._root = Path(os.environ.get("TENSORKILN_CACHE_DIR") or platformdirs.user_cache_dir("tensorkiln"))
+        self._root = cache_folder()
         self._context = (code_fingerprint(), target, generator)
 
     def get_or_build(self, name: str, build: Callable[[], bytes]) -> bytes:

@@ -154,6 +154,12 @@ class Engine:
             return None
         return self._variant(defaults, names) if (names := overridden(defaults, feeds)) else None
 
+    def _resident(self, array: Any) -> Any:
+        """The array on the device, so that runs can update it with no copy."""
+        if self._obstacle is not None:
+            self._refuse_to_run([], None)
+        return self._executor.device.adopt(array, True)
+
     def _refuse_to_run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
         raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")
 

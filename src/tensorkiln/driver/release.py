@@ -14,16 +14,16 @@ _EMITTING = ("base", "symbolic", "program", "backends")
 
 def code_fingerprint() -> str:
     """Changes with any source of ours that could change the code for a given kernel."""
-    return _fingerprint(*_EMITTING)
+    return source_fingerprint(*_EMITTING)
 
 
 def build_fingerprint() -> str:
     """Changes with anything that could change what a saved build means."""
-    return _fingerprint(*_EMITTING, "ir", "ops", "passes", "schedule", "runtime", "driver")
+    return source_fingerprint(*_EMITTING, "ir", "ops", "passes", "schedule", "runtime", "driver")
 
 
 @functools.cache
-def _fingerprint(*folders: str) -> str:
+def source_fingerprint(*folders: str) -> str:
     # The source counts too, because every commit between two releases has the same version.
     digest = hashlib.sha256(VERSION.encode())
     for folder in folders:

@@ -1,0 +1,116 @@
+"""The models, as graphs of `ops`. Each traces one step over packed tokens."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorkiln import Graph, Value, ops
+from tensorkiln.base.errors import ModelError
+from tensorkiln.llm._checkpoint import Config, Tensors
+from tensorkiln.llm._formats import matrix, vocabulary_matrix
+from tensorkiln.llm._paging import Step
+from tensorkiln.llm._rotary import Rotation
+
+_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "silu": ops.silu,
+    "relu": ops.relu,
+    "gelu": ops.gelu,
+    "gelu_new": functools.partial(ops.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": functools.partial(ops.gelu, approximate="tanh"),
+}
+
+
+def llama(config: Config, tensors: Tensors, format: str) -> Graph:
+    """Also Mistral and Qwen: they add biases, norms of each head, or a window."""
+    width, inner = config.count("hidden_size"), config.count("intermediate_size")
+    layers, heads = config.count("num_hidden_layers"), config.count("num_attention_heads")
+    shared, size = config.count("num_key_value_heads", heads), config.count("head_dim", width // heads)
+    if heads % shared:
+        raise ModelError(f"{shared} key heads don't divide {heads} query heads")
+    activation = _ACTIVATIONS[config.choice("hidden_act", _ACTIVATIONS, "silu")]
+    step = Step(layers, shared, size)
+    rotate = Rotation(config, size, step.positions)
+
+    def norm(x: Value, name: str, size: int = width) -> Value:
+        return ops.rms_norm(x, size, tensors.vector(f"{name}.weight", size), config.get("rms_norm_eps", 1e-6))
+
+    def linear(x: Value, inputs: int, outputs: dict[str, int]) -> Value:
+        """Several layers on one input are one product."""
+        weights = [tensors.take(f"{name}.weight", count, inputs) for name, count in outputs.items()]
+        y = x @ matrix(np.concatenate(weights).T, format)
+        if not any(f"{name}.bias" in tensors for name in outputs):
+            return y
+        return y + np.concatenate([tensors.vector(f"{name}.bias", count) for name, count in outputs.items()])
+
+    embedding = tensors.take("embed_tokens.weight", config.count("vocab_size"), width)
+    x = ops.astype(ops.take(embedding, step.tokens, axis=0), "float32")
+    for layer in range(layers):
+        attention, mlp = f"layers.{layer}.self_attn", f"layers.{layer}.mlp"
+        counts = {"q": heads, "k": shared, "v": shared}
+        names = {f"{attention}.{part}_proj": count * size for part, count in counts.items()}
+        projected = linear(norm(x, f"layers.{layer}.input_layernorm"), width, names)
+        q, k, v = ops.split(ops.reshape(projected, (x.shape[0], -1, size)), list(counts.values()), 1)
+        if f"{attention}.q_norm.weight" in tensors:
+            q, k = norm(q, f"{attention}.q_norm", size), norm(k, f"{attention}.k_norm", size)
+        attended = step.attend(layer, rotate(q), rotate(k), v, _window(config, layer))
+        x = x + linear(attended, heads * size, {f"{attention}.o_proj": width})
+        normed = norm(x, f"layers.{layer}.post_attention_layernorm")
+        gate, up = (linear(normed, width, {f"{mlp}.{part}_proj": inner}) for part in ("gate", "up"))
+        x = x + linear(activation(gate) * up, inner, {f"{mlp}.down_proj": width})
+    is_tied = config.get("tie_word_embeddings", False)
+    head = embedding if is_tied else tensors.take("lm_head.weight", *embedding.shape)
+    logits = norm(ops.take(x, step.wanted, axis=0), "norm") @ vocabulary_matrix(head.T, format)
+    tensors.require_all_taken("inv_freq", "lm_head.weight")
+    return step.graph(logits)
+
+
+def _window(config: Config, layer: int) -> int | None:
+    if config.get("model_type") == "mistral":
+        is_sliding = True
+    elif kinds := config.get("layer_types", None):
+        kind = Config({"layer_types": kinds[layer]}).choice(
+            "layer_types", ["full_attention", "sliding_attention"]
+        )
+        is_sliding = kind == "sliding_attention"
+    else:
+        is_sliding = config.get("use_sliding_window", False) and layer >= config.get("max_window_layers", 28)
+    return config.count("sliding_window") if is_sliding and config.get("sliding_window", None) else None
+
+
+def gpt2(config: Config, tensors: Tensors, format: str) -> Graph:
+    width, layers, heads = config.count("n_embd"), config.count("n_layer"), config.count("n_head")
+    inner = config.count("n_inner", 4 * width)
+    activation = _ACTIVATIONS[config.choice("activation_function", _ACTIVATIONS, "gelu_new")]
+    config.choice("scale_attn_weights", [True], True)
+    config.choice("scale_attn_by_inverse_layer_idx", [False], False)
+    step = Step(layers, heads, width // heads)
+
+    def norm(x: Value, name: str) -> Value:
+        scale, shift = (tensors.vector(f"{name}.{part}", width) for part in ("weight", "bias"))
+        return ops.layer_norm(x, width, scale, shift, config.get("layer_norm_epsilon", 1e-5))
+
+    def linear(x: Value, name: str, inputs: int, outputs: int) -> Value:
+        weight = matrix(tensors.take(f"{name}.weight", inputs, outputs), format)
+        return x @ weight + tensors.vector(f"{name}.bias", outputs)
+
+    embedding = tensors.take("wte.weight", config.count("vocab_size"), width)
+    places = tensors.take("wpe.weight", config.count("n_positions"), width)
+    x = ops.astype(ops.take(embedding, step.tokens, axis=0), "float32")
+    x = x + ops.astype(ops.take(places, step.positions, axis=0), "float32")
+    for layer in range(layers):
+        projected = linear(norm(x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn", width, 3 * width)
+        q, k, v = ops.split(ops.reshape(projected, (x.shape[0], 3 * heads, -1)), [heads] * 3, 1)
+        x = x + linear(step.attend(layer, q, k, v), f"h.{layer}.attn.c_proj", width, width)
+        hidden = activation(linear(norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc", width, inner))
+        x = x + linear(hidden, f"h.{layer}.mlp.c_proj", inner, width)
+    is_tied = config.get("tie_word_embeddings", True)
+    head = embedding if is_tied else tensors.take("lm_head.weight", *embedding.shape)
+    logits = norm(ops.take(x, step.wanted, axis=0), "ln_f") @ vocabulary_matrix(head.T, format)
+    tensors.require_all_taken("attn.bias", "attn.masked_bias", "lm_head.weight")
+    return step.graph(logits)
+
+
+ARCHITECTURES = {"llama": llama, "mistral": llama, "qwen2": llama, "qwen3": llama, "gpt2": gpt2}

@@ -1,0 +1,129 @@
+"""A Hugging Face checkpoint: its folder, its settings and its tensors."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import FileError, ModelError, UnsupportedError
+
+_FILES = ["*config.json", "tokenizer.json", "chat_template.jinja", "model*.safetensors*"]
+_REQUIRED = object()
+
+
+def find_folder(name: str | os.PathLike[str]) -> Path:
+    """The folder itself, or a model on the Hugging Face hub, which is asked only if it isn't here yet."""
+    if Path(name).is_dir():
+        return Path(name)
+    import huggingface_hub  # slow to import
+
+    repository = os.fspath(name)
+    with suppress(OSError, ValueError):
+        folder = Path(
+            huggingface_hub.snapshot_download(repository, allow_patterns=_FILES, local_files_only=True)
+        )
+        if all(
+            path.exists()
+            for path in (folder / "config.json", folder / "tokenizer.json", *weight_files(folder))
+        ):
+            return folder
+    try:
+        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=_FILES))
+    except (OSError, ValueError) as error:
+        raise FileError(
+            f"{repository!r} is neither a folder nor a model that can be fetched: {error}"
+        ) from None
+
+
+def read_json(path: Path, *, required: bool = False) -> dict[str, Any]:
+    if not required and not path.exists():
+        return {}
+    try:
+        contents = json.loads(path.read_bytes())
+    except OSError as error:
+        raise FileError(f"can't read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(contents, dict):
+        raise ModelError(f"{path} must hold a JSON object")
+    return contents
+
+
+def weight_files(folder: Path) -> list[Path]:
+    shards = read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
+    return [folder / Path(name).name for name in sorted(set(shards)) or ["model.safetensors"]]
+
+
+class Config:
+    """Settings, with errors that name them."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._settings = settings
+
+    def get(self, name: str, default: Any = _REQUIRED) -> Any:
+        value = default if self._settings.get(name) is None else self._settings[name]
+        if value is _REQUIRED:
+            raise ModelError(f"config.json lacks {name!r}")
+        return value
+
+    def count(self, name: str, default: Any = _REQUIRED) -> int:
+        if not isinstance(value := self.get(name, default), int) or value < 1:
+            raise ModelError(f"{name!r} in config.json must be a positive integer, not {value!r}")
+        return value
+
+    def choice(self, name: str, supported: Collection[Any], default: Any = _REQUIRED) -> Any:
+        if (value := self.get(name, default)) not in list(supported):
+            raise UnsupportedError(
+                f"{name} = {value!r} in config.json is not supported, only {list(supported)}"
+            )
+        return value
+
+
+class Tensors:
+    """Each is read when it is taken. One that is never taken means a feature that we don't know."""
+
+    def __init__(self, folder: Path) -> None:
+        self._unread: dict[str, tuple[Any, str]] = {}
+        for path in weight_files(folder):
+            try:
+                file: Any = safetensors.safe_open(path, "numpy")
+            except OSError:
+                raise FileError(f"can't read {path}: the weights must be in safetensors files") from None
+            except safetensors.SafetensorError as error:
+                raise ModelError(f"{path} is damaged, cut short or a Git LFS pointer: {error}") from None
+            for key in file.keys():  # noqa: SIM118 (it is no dict)
+                self._unread[key.removeprefix("model.").removeprefix("transformer.")] = file, key
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._unread
+
+    def take(self, name: str, *shape: int) -> Array:
+        if name not in self._unread:
+            raise ModelError(f"the checkpoint has no tensor {name!r}")
+        file, key = self._unread.pop(name)
+        if (stored := file.get_slice(key).get_dtype()) not in ("F32", "F16", "BF16"):
+            raise UnsupportedError(f"tensor {name!r} is {stored}, but only F32, F16 and BF16 are supported")
+        tensor: Array = file.get_tensor(key)
+        if tensor.shape != shape:
+            raise ModelError(
+                f"tensor {name!r} has shape {list(tensor.shape)}, but config.json says {list(shape)}"
+            )
+        tensor.flags.writeable = False
+        return tensor
+
+    def vector(self, name: str, size: int) -> Array:
+        return self.take(name, size).astype(dtypes.float32)
+
+    def require_all_taken(self, *ignored_endings: str) -> None:
+        if left := [name for name in self._unread if not name.endswith(ignored_endings)]:
+            raise UnsupportedError(
+                f"the checkpoint has {len(left)} tensors of unknown use, such as {left[0]!r}"
+            )

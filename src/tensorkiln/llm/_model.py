@@ -1,0 +1,140 @@
+"""`LLM`: a checkpoint, ready to generate."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
+from tensorkiln.driver.api import check_threads
+from tensorkiln.ir.types import Shape
+from tensorkiln.llm._batcher import Batcher
+from tensorkiln.llm._checkpoint import Config, find_folder, read_json
+from tensorkiln.llm._engines import engine_for
+from tensorkiln.llm._formats import FORMATS
+from tensorkiln.llm._paging import PAGE, Chunk, step_feeds
+from tensorkiln.llm._requests import Completion, Continuation, Generation, Scoring
+from tensorkiln.llm._sampling import Settings
+from tensorkiln.llm._text import Answer, Vocabulary
+
+Prompt: TypeAlias = str | Sequence[int]
+
+_USUAL_CACHE_BYTES = 2 << 30
+
+
+class LLM:
+    """A Hugging Face checkpoint, from a folder or by its name on the hub. Threads may share it.
+
+    `weights` is "native" for the checkpoint's own dtype, "float32", "int8" or "int4". `cache_tokens` is how
+    many tokens all requests together may hold: by default as many as fill 2 GiB.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        weights: str = "native",
+        threads: int | None = None,
+        target: str = "cpu",
+        *,
+        cache_tokens: int | None = None,
+    ) -> None:
+        if weights not in FORMATS:
+            raise InvalidValueError(f"weights must be one of {', '.join(FORMATS)}, not {weights!r}")
+        if cache_tokens is not None and (not isinstance(cache_tokens, int) or cache_tokens < 1):
+            raise InvalidValueError(f"cache_tokens must be a positive integer or None, not {cache_tokens!r}")
+        check_threads(threads)
+        folder = find_folder(model)
+        with located(os.fspath(model)):
+            config = Config(read_json(folder / "config.json", required=True))
+            engine = engine_for(folder, config, weights, target, threads)
+            self._vocabulary, self._vocabulary_size = Vocabulary(folder), config.count("vocab_size")
+            trained = config.count("max_position_embeddings", config.get("n_positions", None))
+        ends = read_json(folder / "generation_config.json").get(
+            "eos_token_id", config.get("eos_token_id", [])
+        )
+        self._ends = set(ends) if isinstance(ends, list) else {ends}
+        layers, _, *page = (
+            size if isinstance(size, int) else 1 for size in cast(Shape, engine.inputs["cache"].shape)
+        )
+        usual_pages = min(_USUAL_CACHE_BYTES // (4 * layers * math.prod(page)), 64 * trained // PAGE + 1)
+        pages = usual_pages if cache_tokens is None else -(-cache_tokens // PAGE)
+        self._context_length = min(trained, pages * PAGE)
+        cache = engine._resident(np.zeros((layers, pages, *page), np.float32))
+
+        def run(chunks: Sequence[Chunk]) -> Array:
+            return np.asarray(engine.run(step_feeds(chunks) | {"cache": cache})["logits"])
+
+        self._engine, self._batcher = engine, Batcher(run, pages)
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens that a prompt and its answer may have together."""
+        return self._context_length
+
+    def generate(self, prompts: str | Iterable[Prompt], **settings: Any) -> list[Completion]:
+        """An answer to each prompt, which is text or token ids. They are worked on together.
+
+        The settings are `max_tokens`, `temperature`, `top_k`, `top_p`, `seed`, `stop` and `ignore_eos`.
+        """
+        generations: list[Generation] = []
+        try:
+            generations += (
+                self.stream(each, **settings) for each in ([prompts] if isinstance(prompts, str) else prompts)
+            )
+            for generation in generations:
+                for _ in generation:
+                    pass
+        finally:
+            for generation in generations:
+                generation.close()
+        return [generation.completion for generation in generations]
+
+    def stream(self, prompt: Prompt, **settings: Any) -> Generation:
+        """Like `generate` for one prompt, but the text comes as it is made."""
+        if unknown := settings.keys() - Settings.__dataclass_fields__:
+            raise ArgumentError(
+                f"there is no setting {min(unknown)!r}, only {list(Settings.__dataclass_fields__)}"
+            )
+        chosen, tokens = Settings(**settings), self._tokens_of(prompt, room=1)
+        answer = Answer(self._vocabulary.tokenizer, tokens, chosen.stops)
+        self._batcher.submit(
+            request := Continuation(tokens, chosen, answer, self._ends, self._context_length)
+        )
+        return Generation(request, self._batcher.advance, self._batcher.cancel)
+
+    def chat_prompt(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+        """The prompt for the next turn of `[{"role": ..., "content": ...}, ...]`, by the model's template."""
+        return self._vocabulary.encode(self._vocabulary.render_chat(messages), add_special_tokens=False)
+
+    def logits(self, token_ids: Prompt) -> Array:
+        """One row for each token: the model's scores for the token that follows it."""
+        self._batcher.submit(request := Scoring(self._tokens_of(token_ids, room=0)))
+        try:
+            self._batcher.advance(lambda: request.finish_reason is not None)
+        finally:
+            self._batcher.cancel(request)
+        return np.concatenate(list(request.logits.values()))
+
+    def _tokens_of(self, prompt: Prompt, room: int) -> list[int]:
+        if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
+            raise ArgumentError(f"a prompt is text or a list of token ids, not {type(prompt).__name__}")
+        tokens = self._vocabulary.encode(prompt) if isinstance(prompt, str) else list(prompt)
+        if not tokens:
+            raise InvalidValueError("the prompt is empty")
+        if len(tokens) + room > self._context_length:
+            raise InvalidValueError(
+                f"the prompt has {len(tokens)} tokens, but the context holds {self._context_length}"
+                + ", the answer included" * room
+            )
+        for token in tokens:
+            if not isinstance(token, Integral) or not 0 <= token < self._vocabulary_size:
+                raise InvalidValueError(
+                    f"a token id must be from 0 to {self._vocabulary_size - 1}, not {token!r}"
+                )
+        return list(map(int, tokens))

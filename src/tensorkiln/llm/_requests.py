@@ -1,0 +1,111 @@
+"""One prompt's way to its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.errors import Error
+from tensorkiln.llm._sampling import Settings, sample
+from tensorkiln.llm._text import Answer
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str  # without any stop string or end-of-text token
+    token_ids: list[int]  # all that were generated
+    prompt_token_ids: list[int]
+    finish_reason: str | None  # "stop", "length" or "cancelled"; None while it goes on
+
+
+class Request:
+    """What the batcher needs of any work."""
+
+    wants_all_logits = False
+
+    def __init__(self, prompt: list[int]) -> None:
+        self.tokens = list(prompt)
+        self.cached = 0  # how many of them have their keys and values in `pages`
+        self.pages: list[int] = []
+        self.finish_reason: str | None = None
+
+    def take(self, logits: Array) -> None:
+        raise NotImplementedError
+
+
+class Scoring(Request):
+    wants_all_logits = True
+
+    def __init__(self, prompt: list[int]) -> None:
+        super().__init__(prompt)
+        self.logits: dict[int, Array] = {}  # by first position
+
+    def take(self, logits: Array) -> None:
+        start = self.cached - len(logits)  # after an eviction, it starts again
+        self.logits = {at: rows for at, rows in self.logits.items() if at < start} | {start: logits}
+        self.finish_reason = "length" if self.cached == len(self.tokens) else self.finish_reason
+
+
+class Continuation(Request):
+    def __init__(
+        self, prompt: list[int], settings: Settings, answer: Answer, ends: Collection[int], context: int
+    ) -> None:
+        super().__init__(prompt)
+        self.prompt, self.answer, self._settings = prompt, answer, settings
+        self.error: Error | None = None
+        self._ends, self._random = () if settings.ignore_eos else ends, np.random.default_rng(settings.seed)
+        self._longest = min(context, len(prompt) + (settings.max_tokens or context))
+
+    def take(self, logits: Array) -> None:
+        try:
+            token = sample(logits[-1], self._settings, self._random)
+        except Error as error:  # it must not fail the others in the batch
+            self.error, self.finish_reason = error, "cancelled"
+            return
+        self.tokens.append(token)
+        if token not in self._ends:
+            self.answer.add(token)
+        if token in self._ends or self.answer.has_stopped or len(self.tokens) >= self._longest:
+            self.answer.finish()
+            self.finish_reason = "stop" if token in self._ends or self.answer.has_stopped else "length"
+
+
+class Generation:
+    """An iterator over an answer's text, in pieces. Closing or dropping it ends the request."""
+
+    def __init__(
+        self,
+        request: Continuation,
+        advance: Callable[[Callable[[], bool]], None],
+        cancel: Callable[[Request], None],
+    ) -> None:
+        self._request, self._advance, self._cancel, self._given = request, advance, cancel, 0
+
+    def __iter__(self) -> Generation:
+        return self
+
+    def __next__(self) -> str:
+        request, answer = self._request, self._request.answer
+        self._advance(lambda: len(answer.text) > self._given or request.finish_reason is not None)
+        if request.error:
+            raise request.error
+        if not (piece := answer.text[self._given :]):
+            raise StopIteration
+        self._given += len(piece)
+        return piece
+
+    @property
+    def completion(self) -> Completion:
+        """So far."""
+        request = self._request
+        generated = request.tokens[len(request.prompt) :]
+        return Completion(request.answer.text, generated, request.prompt, request.finish_reason)
+
+    def close(self) -> None:
+        """Any thread may call it."""
+        self._cancel(self._request)
+
+    __del__ = close

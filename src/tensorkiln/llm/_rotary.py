@@ -1,0 +1,54 @@
+"""Rotary position embedding, with the ways in which checkpoints stretch it over longer contexts."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorkiln import Value, ops
+from tensorkiln.base.dtypes import Array
+from tensorkiln.llm._checkpoint import Config
+
+
+class Rotation:
+    def __init__(self, config: Config, head_size: int, positions: Value) -> None:
+        rope = Config(config.get("rope_scaling", None) or config.get("rope_parameters", {}))
+        for each in (config, rope):
+            each.choice("partial_rotary_factor", [1], 1)
+        base = rope.get("rope_theta", config.get("rope_theta", 10000.0))
+        # In float32, as models were trained: far into a long context, the last bit shows.
+        plain = np.float32(1) / np.float32(base) ** (np.arange(0, head_size, 2, dtype=np.float32) / head_size)
+        kind = rope.choice("rope_type", ["default", "linear", "llama3", "yarn"], rope.get("type", "default"))
+        stretched, gain = _stretching(kind, rope, config, plain, base)
+        frequencies = plain / rope.get("factor", 1) * stretched + plain * (1 - stretched)
+        angles = ops.astype(positions, "float32")[:, None, None, None] * frequencies.astype(np.float32)
+        self._cosines = ops.cos(angles) * gain
+        self._sines = ops.sin(angles) * np.array([[-gain], [gain]], np.float32)
+
+    def __call__(self, x: Value) -> Value:
+        """Turn each pair of a head's first half and its second."""
+        halves = ops.reshape(x, (*x.shape[:2], 2, x.shape[2] // 2))
+        return ops.reshape(halves * self._cosines + ops.flip(halves, axis=2) * self._sines, x.shape)
+
+
+def _stretching(kind: str, rope: Config, config: Config, plain: Array, base: float) -> tuple[Array, float]:
+    """How much of the factor each frequency takes, from 0 to 1, and the gain of queries and keys."""
+    if kind in ("default", "linear"):
+        return np.full_like(plain, kind == "linear"), 1.0
+    trained = rope.get("original_max_position_embeddings", config.get("max_position_embeddings"))
+    if kind == "llama3":
+        low, high = rope.get("low_freq_factor"), rope.get("high_freq_factor")
+        return np.clip((high - trained * plain / (2 * math.pi)) / (high - low), 0, 1), 1.0
+    for name in ("mscale", "mscale_all_dim"):
+        rope.choice(name, [None], None)
+
+    def pair_that_turns(times: float) -> float:
+        return len(plain) * math.log(trained / (times * 2 * math.pi)) / math.log(base)
+
+    first, last = pair_that_turns(rope.get("beta_fast", 32)), pair_that_turns(rope.get("beta_slow", 1))
+    if rope.get("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * len(plain) - 1)
+    ramp = np.clip((np.arange(len(plain)) - first) / (last - first or 0.001), 0, 1)
+    return ramp, rope.get("attention_factor", 0.1 * math.log(max(rope.get("factor"), 1)) + 1)

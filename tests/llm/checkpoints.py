@@ -1,0 +1,49 @@
+"""Small seeded checkpoints, and what transformers makes of them."""
+
+import torch
+import transformers
+
+SIZES = {"vocab_size": 211, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 700}
+_STRETCH = {"factor": 4.0, "original_max_position_embeddings": 175, "rope_theta": 500.0}
+CONFIGS = {
+    "llama": lambda: transformers.LlamaConfig(**SIZES, tie_word_embeddings=True),
+    "llama3": lambda: transformers.LlamaConfig(
+        **SIZES,
+        mlp_bias=True,
+        rope_parameters={"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **_STRETCH},
+    ),
+    "mistral": lambda: transformers.MistralConfig(
+        **SIZES, sliding_window=9, rope_parameters={"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}
+    ),
+    "qwen2": lambda: transformers.Qwen2Config(
+        **SIZES,
+        use_sliding_window=True,
+        sliding_window=20,
+        max_window_layers=1,
+        rope_parameters={"rope_type": "yarn", **_STRETCH},
+    ),
+    "qwen3": lambda: transformers.Qwen3Config(**SIZES, head_dim=32),
+    "gpt2": lambda: transformers.GPT2Config(
+        vocab_size=211, n_embd=64, n_layer=2, n_head=4, n_positions=700, bos_token_id=1, eos_token_id=1
+    ),
+}
+
+
+def save_seeded(name, folder, dtype=torch.float32, **options):
+    """The model in float32, with the very weights that the folder holds."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name]()).eval().requires_grad_(False)
+    for parameter in model.parameters():
+        parameter.add_(torch.randn_like(parameter) * 0.15)
+    model.to(dtype).save_pretrained(folder, **options)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(
+        False
+    )
+
+
+def greedy(model, prompt, count):
+    tokens = list(prompt)
+    for _ in range(count):
+        tokens.append(int(model(torch.tensor([tokens]), logits_to_keep=1).logits[0, -1].argmax()))
+    return tokens[len(prompt) :]

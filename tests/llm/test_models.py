@@ -1,0 +1,113 @@
+"""Each architecture and weight format, against transformers."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tensorkiln as tk
+from tensorkiln.llm import LLM
+from tests.llm.checkpoints import CONFIGS, greedy, save_seeded
+
+GREEDY = {"temperature": 0, "ignore_eos": True}
+
+
+def tokens(count):
+    return np.random.default_rng(count).integers(0, 211, count).tolist()
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_logits_and_tokens_are_those_of_transformers(name, tmp_path):
+    model, llm = save_seeded(name, tmp_path), LLM(tmp_path)
+    expected = model(torch.tensor([tokens(600)])).logits[0]
+    np.testing.assert_allclose(llm.logits(tokens(600)), expected, atol=3e-4)
+    prompts = [tokens(count) for count in (1, 15, 70)]
+    made = [each.token_ids for each in llm.generate(prompts, max_tokens=20, **GREEDY)]
+    assert made == [greedy(model, prompt, 20) for prompt in prompts]
+
+
+def test_the_gpus_kernels_make_the_same_tokens(tmp_path):
+    model, llm = save_seeded("llama", tmp_path), LLM(tmp_path, target="cuda:interpreter", cache_tokens=256)
+    made = [each.token_ids for each in llm.generate([tokens(2), tokens(15)], max_tokens=4, **GREEDY)]
+    assert made == [greedy(model, tokens(count), 4) for count in (2, 15)]
+
+
+@pytest.mark.parametrize(
+    ("weights", "encodings", "error"),
+    [
+        ("float32", set(), 1e-5),
+        ("native", {"bfloat16"}, 1e-5),
+        ("int8", {"int8x1"}, 0.03),
+        ("int4", {"int8x1", "int4x2"}, 0.4),
+    ],
+)
+def test_each_format_reaches_the_kernels(weights, encodings, error, tmp_path):
+    model = save_seeded("llama", tmp_path, torch.bfloat16, max_shard_size="60KB")
+    llm, expected = LLM(tmp_path, weights), model(torch.tensor([tokens(40)])).logits[0].numpy()
+    assert {
+        str(each.encoding).partition("_")[0] for each in llm._engine._build.program.kernels if each.encoding
+    } == encodings
+    assert np.linalg.norm(llm.logits(tokens(40)) - expected) < error * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+def test_real_models_answer_as_in_transformers(name):
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
+    tokenizer, llm = transformers.AutoTokenizer.from_pretrained(name), LLM(name, "float32")
+    prompts = ["The capital of France is", "A compiler turns a trained model into native code. " * 8, "1"]
+    together = llm.generate(prompts, max_tokens=12, **GREEDY)
+    for prompt, completion in zip(prompts, together, strict=True):
+        assert completion.token_ids == greedy(model, tokenizer(prompt).input_ids, 12)
+        assert completion.text == tokenizer.decode(completion.token_ids, skip_special_tokens=True)
+        assert llm.generate(prompt, max_tokens=12, **GREEDY) == [completion]
+    if tokenizer.chat_template:
+        messages = [{"role": "user", "content": "Hello {{ 1 + 1 }}"}]
+        assert (
+            llm.chat_prompt(messages)
+            == tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+        )
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"model_type": "mamba"}, "model_type = 'mamba'"),
+        ({"hidden_act": "xielu"}, "hidden_act = 'xielu'"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "rope_type = 'longrope'"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"num_hidden_layers": 1}, "unknown use, such as 'layers.1"),
+        ({"num_hidden_layers": 3}, "no tensor 'layers.2"),
+        ({"hidden_size": 32}, "embed_tokens.weight' has shape"),
+        ({"vocab_size": "many"}, "'vocab_size' in config.json must be"),
+    ],
+)
+def test_what_is_not_understood_is_refused_by_name(changes, complaint, tmp_path):
+    save_seeded("llama", tmp_path)
+    edit_config(tmp_path, **changes)
+    with pytest.raises(tk.Error, match=complaint):
+        LLM(tmp_path)
+
+
+def test_a_cut_download_is_named(tmp_path):
+    save_seeded("llama", tmp_path)
+    (path := tmp_path / "model.safetensors").write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(tk.Error, match=r"model\.safetensors is damaged, cut short"):
+        LLM(tmp_path)
+
+
+def test_a_model_is_compiled_once_until_its_files_change(tmp_path, monkeypatch):
+    save_seeded("llama", tmp_path)
+    before = LLM(tmp_path).logits([1, 2])
+    with monkeypatch.context() as patch:
+        patch.delattr(tk, "compile")
+        np.testing.assert_array_equal(LLM(tmp_path).logits([1, 2]), before)
+    edit_config(tmp_path, rms_norm_eps=0.5)
+    assert not np.allclose(LLM(tmp_path).logits([1, 2]), before)
