@@ -38,7 +38,9 @@ def count_nodes(graph: GraphProto, functions: LocalFunctions) -> int:
             count += 1 + sum(each.nodes for each in inner)
             depth = max([depth, *(each.depth + 1 for each in inner)])
             if count > MOST_NODES:
-                raise UnsupportedError(f"with its functions expanded, the model has more than {MOST_NODES:,} nodes")
+                raise UnsupportedError(
+                    f"with its functions expanded, the model has more than {MOST_NODES:,} nodes"
+                )
         _require_shallow(level + depth)
         return _Extent(count, depth)
 
