@@ -164,3 +164,30 @@ def test_attention_reads_paged_keys_only_as_far_as_each_rows_length(tiling):
     expected = tk.ir.interpret(graph, feeds)["y0"]
     pages[:, 36:] = 99  # out of range, so reading them would be an error
     assert_close(engine.run(feeds)["y0"], expected)
+
+
+def test_attention_fuses_under_a_mask_whose_sizes_have_other_names(target):
+    def attend(q, past, mask):
+        keys = ops.concat([past, q])
+        return ops.softmax(q @ keys.T + mask, axis=-1) @ keys
+
+    graph = graph_of(attend, ("length", 16), ("past", 16), ("queries", "total"))
+    engine = tk.compile(graph, target=target)
+    assert [kernel.kind for kernel in engine.kernels] == ["attention"]
+    for length, past, mask in [(3, 20, (3, 23)), (3, 0, (1, 1)), (1, 5, (4, 6))]:
+        feeds = dict(zip(engine.inputs, (noise(length, 16), noise(past, 16), noise(*mask)), strict=True))
+        assert_close(engine.run(feeds)["y0"], tk.ir.interpret(graph, feeds)["y0"])
+
+
+def test_convolutions_at_several_scales_share_a_kernel_and_resizing_keeps_their_layout(target):
+    def pyramid(x):
+        for _ in range(3):
+            x = ops.conv(x, noise(16, 16, 1, 1), stride=2)
+        return ops.conv(ops.interpolate(x, scale_factor=2), noise(16, 16, 1, 1))
+
+    engine = tk.compile(graph := graph_of(pyramid, (1, 16, "h", "w")), target=target)
+    assert any(kernel.kind == "contraction" and kernel.launches == 3 for kernel in engine.kernels)
+    for kernel in engine._build.program.kernels if target == "cpu" else ():
+        assert not kernel.find("checked") or kernel.loops.outer[-1].extent == 16
+    x = noise(1, 16, 21, 9)
+    assert_close(engine(x), tk.ir.interpret(graph, dict.fromkeys(engine.inputs, x))["y0"])

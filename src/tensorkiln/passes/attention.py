@@ -12,6 +12,7 @@ from tensorkiln.ir.rewrite import expand_composite, rewrite, rule
 from tensorkiln.ops._products import attention, attention_scores, causal_mask
 from tensorkiln.ops._requirements import require
 from tensorkiln.passes.constants import scalar_of
+from tensorkiln.symbolic import broadcast
 
 LARGEST_HEAD = 256  # the kernels keep whole heads in fast memory
 _LONGEST_MODIFIER = 32  # operators
@@ -85,6 +86,14 @@ def _strip_nan_guard(weights: Node) -> tuple[Node, bool]:
     return weights, False
 
 
+def _spans(operand: Node, scores: Node) -> bool:
+    """Whether it may have a number for each query and key. A mask often has other names for their counts."""
+    pairs = zip(operand.shape[-2:], scores.shape[-2:], strict=False)
+    return operand.ndim >= 2 and all(
+        size == full or (size != 1 and broadcast(size, full) == full) for size, full in pairs
+    )
+
+
 def _with_inlined_product(scores: Node) -> Node | None:
     """`scores` rebuilt on `attention_scores`, if it is a short elementwise function of a product."""
     modifier, product = [scores], None
@@ -96,11 +105,7 @@ def _with_inlined_product(scores: Node) -> Node | None:
             Trait.ELEMENTWISE in node.op.traits or node.op is causal_mask
         ):
             seen = set(modifier)
-            modifier += [
-                arg
-                for arg in dict.fromkeys(node.args)
-                if arg.shape[-2:] == scores.shape[-2:] and arg not in seen
-            ]
+            modifier += [arg for arg in dict.fromkeys(node.args) if _spans(arg, scores) and arg not in seen]
     if product is None:
         return None
     inside, new = set(modifier), {product: attention_scores(*product.args)}

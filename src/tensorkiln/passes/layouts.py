@@ -28,7 +28,10 @@ _PER_AXIS = {
 
 
 def choose_layouts(graph: Graph) -> Graph:
-    return rewrite(graph, (*RULES, permute_after_elementwise, permute_after_axis_operator, pad_in_conv))
+    return rewrite(
+        graph,
+        (*RULES, permute_after_elementwise, permute_after_axis_operator, permute_after_gather, pad_in_conv),
+    )
 
 
 def _layout_of(node: Node) -> tuple[int, ...] | None:
@@ -70,6 +73,17 @@ def permute_after_axis_operator(node: Node) -> Node | None:
     if "axes" in attrs:
         attrs["axes"] = tuple(sorted(axes[axis] for axis in node.attrs["axes"]))
     return ops.permute_dims(node.op.apply([_in_layout(arg, axes) for arg in node.args], attrs), axes)
+
+
+@rule(on=ops.advanced_index)
+def permute_after_gather(node: Node) -> Node | None:
+    """Resizing gathers along one spatial axis at a time. With channels last, it then moves whole vectors."""
+    x, *indices = node.args
+    if [each.ndim for each in indices] != [1] or (axes := _layout_of(x)) is None:
+        return None
+    if (axis := axes[node.attrs["axis"]]) == x.ndim - 1:
+        return None
+    return ops.permute_dims(ops.advanced_index(x.args[0], indices, axis=axis), axes)
 
 
 @rule(on=ops.conv_channels_last)

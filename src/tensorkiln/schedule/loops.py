@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from tensorkiln.program.kernel import Axes, Kernel, Kind, Loops, extent
 from tensorkiln.program.scalar import Instruction
-from tensorkiln.symbolic import Size, Symbol, stride_along, substitute, symbols_of
-from tensorkiln.symbolic.expr import Call, atoms_of, from_terms, terms_of
+from tensorkiln.symbolic import Size, Symbol, provably, stride_along, substitute, symbols_of
+from tensorkiln.symbolic.expr import Atom, Call, atoms_of, from_terms, terms_of
 from tensorkiln.symbolic.indexing import rejoin
 
 # The roles in which a kind's emitters take any number of axes.
@@ -124,7 +124,17 @@ def _starts(body: Sequence[Instruction]) -> list[Size]:
     ]
 
 
-def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Size, ...], tuple[Symbol, ...]]:
+def _size_arguments(size: Size) -> Iterator[Atom]:
+    """What the runtime works out for a kernel: symbols, and quotients of them, but not a stride of 0 or 1."""
+    for atom in atoms_of(size):
+        is_size = all(symbol.extent is None for symbol in atom.symbols)
+        if isinstance(atom, Call) and not (is_size and atom.function != "min" and provably(atom >= 0)):
+            yield from (each for operand in atom.operands for each in _size_arguments(operand))
+        elif is_size:
+            yield atom
+
+
+def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Size, ...], tuple[Size, ...]]:
     """The kernel with no dead code and its own numbering, and the buffers, offsets and sizes to pass it."""
     live = kernel.cone(kernel.find("store"))
     body = [kernel.body[position] for position in live]
@@ -135,9 +145,8 @@ def make_canonical(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[Size,
     ]
     checked = [each.attr[0] for each in body if each.op == "checked"]
     mentioned = [*map(extent, kernel.loops.axes), *(each.index for each in body)]
-    symbols = (symbol for size in mentioned for symbol in sorted(symbols_of(size), key=str))
-    sizes = tuple(symbol for symbol in dict.fromkeys(symbols) if symbol.extent is None)
-    names: dict[Symbol, Symbol] = {symbol: Symbol(f"s{number}") for number, symbol in enumerate(sizes)}
+    sizes = tuple(dict.fromkeys(atom for size in mentioned for atom in _size_arguments(size)))
+    names: dict[Atom, Symbol] = {symbol: Symbol(f"s{number}") for number, symbol in enumerate(sizes)}
     for prefix, indices in (("i", kernel.loops.axes), ("g", checked)):
         names |= {
             each: Symbol(f"{prefix}{n}", substitute(extent(each), names)) for n, each in enumerate(indices)

@@ -278,8 +278,12 @@ def _divide(size: Size, divisor: Size) -> tuple[Size, Size]:
 
 
 def _quotient_atom(size: Size, divisor: Size) -> Size:
-    if isinstance(size, Call) and size.function == "//":
-        return size.operands[0] // (size.operands[1] * divisor)
+    # (a // d + c) // e is (a + c*d) // (d*e), so a stack of strided layers leaves one division.
+    offset = terms_of(size).get((), 0)
+    if isinstance(inner := size - offset, Call) and inner.function == "//":
+        top, first = inner.operands
+        if not offset or isinstance(first, int):
+            return (top + offset * first) // (first * divisor)
     return Call("//", size, divisor)
 
 
