@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ from tensorkiln.base.errors import OutOfMemoryError
 from tensorkiln.program.program import Buffer, Program, Role
 from tensorkiln.program.protocols import ABSOLUTE, Call, Device, Place, Tensor, aligned
 from tensorkiln.runtime.arena import plan_arena
-from tensorkiln.symbolic import Expr, Symbol, bind_shapes, evaluate
+from tensorkiln.symbolic import Expr, Size, Symbol, bind_shapes, evaluate
 
 ARENA, STATUS, FIRST_INPUT = 0, 1, 2  # among the tensors of every stage; the other buffers follow
 _MOST_BYTES = 1 << 46  # of one buffer. Past any machine's memory, and far from overflowing an address.
@@ -51,7 +52,8 @@ class Planner:
         host_steps = [stage.host_step for stage in program.stages if stage.host_step]
         stages_using.update(buffer for step in host_steps for buffer in step.operands)
         hosted = [buffer for step in host_steps for _, buffer in step.results]
-        carried = [n for n in program.having(Role.TEMPORARY) if stages_using[n] > 1 and n not in hosted]
+        given = set(hosted)
+        carried = [n for n in program.having(Role.TEMPORARY) if stages_using[n] > 1 and n not in given]
         allocated = [*program.having(Role.OUTPUT), *carried]
         own = [*program.having(Role.INPUT), *allocated, *hosted]
         self.slots = {buffer: slot for slot, buffer in enumerate(own, start=FIRST_INPUT)}
@@ -60,9 +62,9 @@ class Planner:
         for buffer, address in zip(program.having(Role.WEIGHT), weights, strict=True):
             self._places[buffer] = Place(ABSOLUTE, address)
         self._born: list[list[int]] = [[] for _ in program.stages]
+        first_stage = {buffer: n for n, used in reversed(list(enumerate(self._lifetimes))) for buffer in used}
         for buffer in allocated:
-            first = next((n for n, lifetimes in enumerate(self._lifetimes) if buffer in lifetimes), -1)
-            self._born[first].append(buffer)
+            self._born[first_stage.get(buffer, -1)].append(buffer)
         for born, stage in zip(self._born[1:], program.stages, strict=False):
             born += [buffer for _, buffer in stage.host_step.results] if stage.host_step else []
 
@@ -80,27 +82,27 @@ class Planner:
         lifetimes = {
             buffer: span for buffer, span in self._lifetimes[number].items() if buffer not in self._places
         }
-        nbytes = {buffer: _nbytes(buffers[buffer], sizes) for buffer in [*lifetimes, *self._born[number]]}
+        # A model that decodes meets new sizes at every step, and its layers repeat a few formulas.
+        value = functools.cache(lambda size: evaluate(size, sizes))
+        shape = functools.cache(lambda formulas: tuple(map(value, formulas)))
+        size = functools.cache(lambda dtype, formulas: _nbytes(dtype, shape(formulas)))
+        nbytes = {n: size(buffers[n].dtype, buffers[n].shape) for n in [*lifetimes, *self._born[number]]}
         offsets, arena_bytes = plan_arena(lifetimes, nbytes, start=aligned(self._device.scratch_bytes))
-        places = self._places | {buffer: Place(ARENA, offset) for buffer, offset in offsets.items()}
+
+        def pointer(buffer: int, offset: Size) -> Place:
+            place = self._places.get(buffer) or Place(ARENA, offsets[buffer])
+            return place if offset == 0 else place.moved(value(offset))
+
         calls = [
-            Call(
-                launch.kernel,
-                tuple(
-                    places[buffer] if offset == 0 else places[buffer].moved(evaluate(offset, sizes))
-                    for buffer, offset in zip(launch.buffers, launch.offsets, strict=True)
-                ),
-                tuple(evaluate(size, sizes) for size in launch.sizes),
-            )
-            for launch in stage.launches
+            Call(each.kernel, tuple(map(pointer, each.buffers, each.offsets)), shape(each.sizes))
+            for each in stage.launches
         ]
         tensors = tuple(
-            (self.slots[buffer], concrete_shape(buffers[buffer], sizes), buffers[buffer].dtype)
-            for buffer in self._born[number]
+            (self.slots[n], shape(buffers[n].shape), buffers[n].dtype) for n in self._born[number]
         )
         attributes = {
-            name: evaluate(value, sizes) if isinstance(value, Expr) else value
-            for name, value in (stage.host_step.attributes if stage.host_step else ())
+            name: value(each) if isinstance(each, Expr) else each
+            for name, each in (stage.host_step.attributes if stage.host_step else ())
         }
         return Plan(sizes, tensors, arena_bytes, calls, self._device.bind(calls), attributes)
 
@@ -109,8 +111,7 @@ def concrete_shape(buffer: Buffer, sizes: Mapping[Symbol, int]) -> tuple[int, ..
     return tuple(evaluate(size, sizes) for size in buffer.shape)
 
 
-def _nbytes(buffer: Buffer, sizes: Mapping[Symbol, int]) -> int:
-    shape = concrete_shape(buffer, sizes)
-    if math.prod(size or 1 for size in shape) * buffer.dtype.itemsize > _MOST_BYTES:
-        raise OutOfMemoryError(f"a {buffer.dtype} tensor of shape {list(shape)} is too large for any memory")
-    return math.prod(shape) * buffer.dtype.itemsize
+def _nbytes(dtype: DType, shape: tuple[int, ...]) -> int:
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > _MOST_BYTES:
+        raise OutOfMemoryError(f"a {dtype} tensor of shape {list(shape)} is too large for any memory")
+    return math.prod(shape) * dtype.itemsize
