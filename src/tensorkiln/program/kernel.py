@@ -20,7 +20,8 @@ class Kind(enum.Enum):
 
     MAP          none. The body runs once for each point of `outer`.
     ROWS         `reduce(x)`, any number of them: the "sum", "prod", "max" or "min" (attr) over `depth`.
-    CONTRACTION  one `dot(lhs, rhs)`: the sum of products over `depth`. Both operands are loads. `lhs`
+    CONTRACTION  one `dot(lhs, rhs)`: the sum of products over `depth`. Both operands are loads, but on
+                 a GPU `rhs` may be decoded from narrower ones. `lhs`
                  doesn't vary along `columns`, unless the kernel is depthwise, nor `rhs` along `rows`.
     ATTENTION    `dot(query, key)` over `depth`, whose result is modified into a score, then
                  `attend(score, value, [length])`: the softmax over `keys` times the values. The scores

@@ -12,6 +12,7 @@ from tensorkiln.base.dtypes import DType
 from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.types import Shape
+from tensorkiln.ops._encodings import decode
 from tensorkiln.ops._products import attention
 from tensorkiln.ops._windows import transform_tiles
 from tensorkiln.program.encoding import Encoding
@@ -22,7 +23,7 @@ from tensorkiln.schedule import elements
 from tensorkiln.schedule.elements import Elements, Guard
 from tensorkiln.schedule.groups import Group, is_piecewise, operands_of
 from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of, source_index
-from tensorkiln.schedule.packing import encoded, encoding_of, in_panels
+from tensorkiln.schedule.packing import encoded, encoding_of, in_nibbles, in_panels, unwidened
 from tensorkiln.symbolic import Size, broadcast, evaluate, flatten, substitute
 
 
@@ -232,7 +233,7 @@ class _Lowering:
         if self._wants_panels(rhs):
             right = self._packed(rhs, lambda x: x, (*batch[1], depth), batch_rank=rhs.ndim - 2)
         else:
-            right = self._operand(rhs, (*batch[1], depth, position[-1]))
+            right = self._right_operand(rhs, (*batch[1], depth, position[-1]))
         return self._spanning("dot", left, right, attr=node.dtype)
 
     def _conv(self, node: Node, position: Index) -> Scalar:
@@ -251,7 +252,7 @@ class _Lowering:
 
             right = self._packed(weight, by_group, (*index_of([group]), *self._depth), batch_rank=1)
         else:
-            right = self._operand(weight, (*self._depth, position[-1]))
+            right = self._right_operand(weight, (*self._depth, position[-1]))
         return self._spanning("dot", left, right, attr=node.dtype)
 
     def _operand(self, node: Node, index: Index, guard: Guard = None) -> Scalar:
@@ -263,6 +264,36 @@ class _Lowering:
             if buffer is not None:
                 return self._elements.load(buffer, node.dtype, flatten(index, node.shape), guard)
             node, index = node.args[0], source_index(node, index)
+
+    def _right_operand(self, node: Node, index: Index) -> Scalar:
+        """On a GPU, which has no panels, the kernel's own instructions widen a narrow weight."""
+        if self._target.is_cpu or not self._memory.is_static(node):
+            return self._operand(node, index)
+        value = self._decoded(node, *index) if node.op is decode else self._operand(unwidened(node), index)
+        return elements.convert(value, dtypes.held_as(node.dtype))
+
+    def _decoded(self, node: Node, row: Size, column: Size) -> Scalar:
+        (codes, scales, *zeros), block, built = node.args, node.attrs["block"], self._elements
+
+        def load(weight: Node, *index: Size) -> Scalar:
+            return built.load(self._memory.weight(weight), weight.dtype, flatten(index, weight.shape))
+
+        def header(part: Node) -> Scalar:
+            index = broadcast_index(
+                (row // block, column), (node.shape[0] // block, node.shape[1]), part.shape
+            )
+            return elements.convert(load(part, *index), dtypes.float32)
+
+        if node.attrs["bits"] == 4:
+            span = block if node.shape[0] % (2 * block) == 0 else block // 2
+            pair = load(in_nibbles(codes, span), row // (2 * span) * span + row % span, column)
+            # The wanted half goes to the top, and comes down with its sign.
+            rise = built.body.emit("index", dtypes.int64, index=28 - 4 * (row // span % 2))
+            code = (elements.convert(pair, dtypes.int32) << elements.convert(rise, dtypes.int32)) >> 28
+        else:
+            code = load(codes, row, column)
+        steps = elements.convert(code, dtypes.float32)
+        return (steps - header(zeros[0]) if zeros else steps) * header(unwidened(scales))
 
     def _wants_panels(self, weight: Node) -> bool:
         return self._target.is_cpu and self._memory.is_static(weight)

@@ -27,20 +27,29 @@ def in_panels(weight: Node, batch_rank: int, width: int) -> Node:
 
 def encoding_of(weight: Node) -> tuple[Encoding | None, Sequence[Node]]:
     """How to store a constant operand, and its parts: the codes, then any scales and zero points."""
-    weight = _unwidened(weight)
+    weight = unwidened(weight)
     if weight.op is in_groups:
         [codes] = weight.args
         return Encoding(codes.dtype, 8 * codes.dtype.itemsize, weight.attrs["group"]), [codes]
     if weight.op is decode:
         (codes, scales, *zeros), bits, block = weight.args, weight.attrs["bits"], weight.attrs["block"]
-        headers = [_unwidened(scales), *zeros]
+        headers = [unwidened(scales), *zeros]
         encoding = Encoding(codes.dtype, bits, 8 // bits, block, headers[0].dtype, bool(zeros))
         shape = (codes.shape[0] // block, codes.shape[1])
         return encoding, [codes, *(ops.broadcast_to(each, shape) for each in headers)]
     return Encoding(weight.dtype, 16) if weight.dtype in dtypes.HALVES else None, [weight]
 
 
-def _unwidened(x: Node) -> Node:
+def in_nibbles(codes: Node, span: int) -> Node:
+    """For a GPU: a matrix of 4-bit codes, each byte holding a code and, above it, the one `span` rows on.
+
+    Rows stay whole, so a tile of codes is a dense tile of bytes.
+    """
+    pairs = ops.reshape(codes, (-1, 2, span, codes.shape[1]))
+    return ops.reshape(pairs[:, 0] & 15 | pairs[:, 1] << 4, (-1, codes.shape[1]))
+
+
+def unwidened(x: Node) -> Node:
     is_widened = x.op is ops.astype and x.dtype == dtypes.float32 and x.args[0].dtype in dtypes.HALVES
     return x.args[0] if is_widened else x
 
