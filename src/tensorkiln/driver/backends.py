@@ -14,7 +14,7 @@ def backend_for(target: str | Target) -> Backend:
         from tensorkiln.backends.cpu import CpuBackend
 
         return CpuBackend(target)
-    if isinstance(name, str) and name.partition(":")[0] == "cuda":
+    if isinstance(name, str) and name.partition(":")[0] in ("cuda", "cuda+tf32"):
         from tensorkiln.backends.cuda import CudaBackend
 
         return CudaBackend(target)

@@ -31,7 +31,7 @@ class Limits(NamedTuple):
 
 @functools.cache
 def measure_limits(target: Target, threads: int | None) -> Limits:
-    scale = 1 if target.is_cpu else 1 / 1024 if target.name.endswith("interpreter") else 4
+    scale = 1 if target.is_cpu else 1 / 1024 if "interpreter" in target.name else 4
     operations, _ = _best_rates(_arithmetic(int(scale * 2**20)), 1, target, threads)
     _, nbytes = _best_rates(_streaming(int(scale * 2**22)), _STREAMS, target, threads)
     return Limits(operations / 1e9, nbytes / 1e9)

@@ -11,7 +11,7 @@ from tensorkiln.backends.cuda.compiler import build_binary, require_triton
 from tensorkiln.backends.cuda.device import CudaDevice
 from tensorkiln.backends.cuda.gpu import the_gpu
 from tensorkiln.backends.cuda.launches import Launcher, variants_of
-from tensorkiln.backends.cuda.targets import INTERPRETER, card_of, named_target
+from tensorkiln.backends.cuda.targets import TF32, card_of, is_interpreted, named_target
 from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.program.kernel import Kernel
 from tensorkiln.program.protocols import Device
@@ -23,7 +23,9 @@ class CudaBackend:
 
     def __init__(self, target: str | Target) -> None:
         if isinstance(target, str):
-            target = named_target(f"cuda:sm_{the_gpu().capability}" if target == "cuda" else target)
+            if target.removesuffix(TF32) == "cuda":
+                target = target.replace("cuda", f"cuda:sm_{the_gpu().capability}")
+            target = named_target(target)
         self.target, self._card = target, card_of(target)
 
     @property
@@ -36,7 +38,7 @@ class CudaBackend:
         variants = {
             name: each for kernel in kernels for name, each in variants_of(kernel, self._card).items()
         }
-        if self.target.name == INTERPRETER:
+        if is_interpreted(self.target):
             return {name: variant.source.encode for name, variant in variants.items()}
         return {
             name: functools.partial(build_binary, variant, self._card) for name, variant in variants.items()
@@ -44,7 +46,7 @@ class CudaBackend:
 
     def obstacle(self) -> str | None:
         try:
-            if self.target.name == INTERPRETER:
+            if is_interpreted(self.target):
                 require_triton()
             elif the_gpu().capability != self._card.capability:
                 return f"this GPU is sm_{the_gpu().capability}"
@@ -54,7 +56,7 @@ class CudaBackend:
 
     def open(self, kernels: Sequence[Kernel], code: Mapping[str, bytes], threads: int | None) -> Device:
         launcher = Launcher(kernels, self._card)
-        if self.target.name == INTERPRETER:
+        if is_interpreted(self.target):
             from tensorkiln.backends.cuda.interpreter import InterpreterDevice
 
             return InterpreterDevice(launcher, code)

@@ -83,10 +83,10 @@ def combine(kind: str, a: Block, b: Block) -> Block:
     return apply(COMBINING[kind], a, b)
 
 
-def multiply_add(a: Block, b: Block, sums: Block) -> Block:
-    """`sums + a @ b`. float32 means IEEE arithmetic, not TF32."""
+def multiply_add(a: Block, b: Block, sums: Block, allows_tf32: bool) -> Block:
+    """`sums + a @ b`. Triton would take float32 to mean TF32, so the precision is always named."""
     if sums.dtype == dtypes.float32:
-        precision = ', input_precision="ieee"' * (a.dtype == dtypes.float32)
+        precision = f', input_precision="{"tf32" if allows_tf32 else "ieee"}"' * (a.dtype == dtypes.float32)
         return a.source.let(f"dot({a}, {b}, {sums}{precision})", sums.dtype, sums.shape)
     # Triton has no product for the other dtypes, so spell one out.
     wide = dtypes.int32 if a.dtype.itemsize < 4 else a.dtype

@@ -97,8 +97,8 @@ class DeviceArray:
         return f"<{self.dtype}{list(self.shape)} on cuda:{self._gpu.number}>"
 
 
-def borrow(value: Any, writable: bool) -> DeviceArray:
-    """Another library's tensor on the GPU, with no copy, and with the stream on which it is ready."""
+def borrow(value: Any, writable: bool, stream: int = DEFAULT_STREAM) -> DeviceArray:
+    """Another library's tensor on the GPU, with no copy. It is ready on `stream`, or on PyTorch's own."""
     if isinstance(value, DeviceArray):
         return value
     gpu, torch = the_gpu(), sys.modules.get("torch")
@@ -109,8 +109,8 @@ def borrow(value: Any, writable: bool) -> DeviceArray:
             stream = torch.cuda.current_stream(number).cuda_stream
             capsule = torch.utils.dlpack.to_dlpack(value if writable else value.contiguous())
         else:
-            number, stream = value.__dlpack_device__()[1], DEFAULT_STREAM
-            capsule = value.__dlpack__(stream=dlpack.LEGACY_STREAM)
+            number = value.__dlpack_device__()[1]
+            capsule = value.__dlpack__(stream=stream or dlpack.LEGACY_STREAM)
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(f"the tensor can't be read through DLPack: {error}") from None
     if number != gpu.number:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -36,12 +37,12 @@ def emit_attention(kernel: Kernel, card: Card) -> Iterator[Variant]:
         if head <= 128 and not fills_card.is_impossible:
             frame = Frame(kernel)
             frame.require(fills_card)
-            yield _Attention(frame, large).emit()
+            yield _Attention(frame, large, card).emit()
             if provably(fills_card):
                 return
     else:
         small = Tiling(32, 32, 4, 2) if dtype == dtypes.float32 and head <= 64 else Tiling(16, 16, 4, 1)
-    yield _Attention(Frame(kernel), small).emit()
+    yield _Attention(Frame(kernel), small, card).emit()
 
 
 def _without_factors(kernel: Kernel, position: int) -> tuple[int, float]:
@@ -60,7 +61,8 @@ def _without_factors(kernel: Kernel, position: int) -> tuple[int, float]:
 
 
 class _Attention:
-    def __init__(self, frame: Frame, tiling: Tiling) -> None:
+    def __init__(self, frame: Frame, tiling: Tiling, card: Card) -> None:
+        self.multiply_add = functools.partial(multiply_add, allows_tf32=card.allows_tf32)
         self.frame, self.source, self.tiling = frame, frame.source, tiling
         self.kernel, self.loops = frame.kernel, frame.kernel.loops
         [self.dot], [self.attend] = self.kernel.find("dot"), self.kernel.find("attend")
@@ -116,7 +118,7 @@ class _Attention:
             scores = queries.span(loops.keys, step, keys, 1)
             down_head = scores.span(loops.depth, 0, self.head, 0)
             k, k_factor = self._operand(down_head, dot.args[1], loops.depth, dot.attr, (self.head, keys))
-            products = multiply_add(q, k, source.constant(0, dot.dtype).broadcast((rows, keys)))
+            products = self.multiply_add(q, k, source.constant(0, dot.dtype).broadcast((rows, keys)))
             scores.provide(
                 self.dot, products if q_factor * k_factor == 1 else products * (q_factor * k_factor)
             )
@@ -126,7 +128,7 @@ class _Attention:
             weights, fading = self._exp(modified - shift), self._exp(peak - shift)
             values = queries.span(loops.keys, step, keys, 0).span(loops.columns, 0, self.width, 1)
             v, v_factor = self._operand(values, value, loops.keys, self.value_dtype, (keys, self.width))
-            mixed.set(multiply_add(weights.to(self.value_dtype), v, mixed * fading))
+            mixed.set(self.multiply_add(weights.to(self.value_dtype), v, mixed * fading))
             total.set(total * fading + weights.fold("sum"))
             peak.set(raised)
         return (mixed if v_factor == 1 else mixed * v_factor), total

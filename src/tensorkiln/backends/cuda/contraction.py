@@ -57,6 +57,11 @@ _IN_FLOAT32 = (
     Tiling(64, 64, 32, 4, 3, splits=True),
     Tiling(16, 64, 32, 4, 3, splits=True),
 )
+_IN_TF32 = (
+    Tiling(128, 128, 32, 8, 3),
+    Tiling(64, 64, 32, 4, 4, splits=True),
+    Tiling(16, 64, 64, 4, 3, splits=True),
+)
 _SPELLED_OUT = Tiling(16, 32, 8, 4, 1)
 
 
@@ -82,9 +87,8 @@ def _tilings(kernel: Kernel, card: Card) -> list[tuple[Tiling, Condition]]:
     if dtypes.computed_as(dtype) != dtypes.float32:
         return [(_SPELLED_OUT, always)]
     rows, columns = product(extents(loops.rows)), extent(loops.columns[0])
-    *large, usual, flat = (
-        _fitted(each, kernel, card) for each in (_ON_TENSOR_CORES if dtype in dtypes.HALVES else _IN_FLOAT32)
-    )
+    table = _ON_TENSOR_CORES if dtype in dtypes.HALVES else _IN_TF32 if card.allows_tf32 else _IN_FLOAT32
+    *large, usual, flat = (_fitted(each, kernel, card) for each in table)
     found: dict[Tiling, Condition] = {}
     if provably(substitute(rows, dict.fromkeys(symbols_of(rows), 1)) <= flat.rows):
         found[flat] = at_least(flat.rows, rows)
@@ -113,7 +117,7 @@ def _fitted(tiling: Tiling, kernel: Kernel, card: Card) -> Tiling:
 class _Contraction:
     def __init__(self, frame: Frame, tiling: Tiling, card: Card) -> None:
         self.frame, self.source, self.tiling, self.loops = frame, frame.source, tiling, frame.kernel.loops
-        [self.dot] = frame.kernel.find("dot")
+        self.card, [self.dot] = card, frame.kernel.find("dot")
         self.taps, self.run = _taps_and_run(self.loops.depth)
         self.runs = ceil_div(product(extents(self.run)), tiling.depth)
         self.steps = product(extents(self.taps)) * self.runs
@@ -173,7 +177,7 @@ class _Contraction:
                 left.broadcast((tiling.rows, tiling.depth)),
                 right.broadcast((tiling.depth, tiling.columns)),
             )
-            sums.set(multiply_add(*operands, sums))
+            sums.set(multiply_add(*operands, sums, self.card.allows_tf32))
         return sums
 
     def _gather_parts(self, sums: Block, number: Block, part: Block) -> Block:

@@ -31,27 +31,13 @@ class _Function(NamedTuple):
 
 
 def _release_later(owner: object, gpu: Gpu, release: Callable[[Any], Any], handle: Any) -> None:
-    def finalize() -> None:
-        if gpu.is_usable:
-            gpu.activate()
-            release(handle)
-
-    weakref.finalize(owner, finalize).atexit = False
+    weakref.finalize(owner, gpu.release, lambda: release(handle)).atexit = False
 
 
 class _Graph:
-    def __init__(self, gpu: Gpu, record: Callable[[Any], None]) -> None:
-        api = gpu.api
-        gpu.call(
-            api.cuStreamBeginCapture, gpu.recorder, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        )
-        try:
-            record(gpu.recorder)
-        finally:
-            graph = gpu.call(api.cuStreamEndCapture, gpu.recorder)
-        self.handle = gpu.call(api.cuGraphInstantiate, graph, 0)
-        gpu.call(api.cuGraphDestroy, graph)
-        _release_later(self, gpu, api.cuGraphExecDestroy, self.handle)
+    def __init__(self, gpu: Gpu, launch: Callable[[Any], None]) -> None:
+        self.handle = gpu.record(launch)
+        _release_later(self, gpu, gpu.api.cuGraphExecDestroy, self.handle)
 
 
 class CudaDevice:
@@ -87,8 +73,9 @@ class CudaDevice:
         return addresses
 
     def adopt(self, value: Any, writable: bool) -> DeviceArray:
-        given = borrow(value, writable) if is_on_gpu(value) else as_host_array(value, writable)
-        if isinstance(given, DeviceArray) and given._stream != DEFAULT_STREAM:
+        given = borrow(value, writable, self._stream) if is_on_gpu(value) else as_host_array(value, writable)
+        # Another library's tensor always decides, since a run that failed may have left its stream here.
+        if isinstance(given, DeviceArray) and (given is not value or given._stream != DEFAULT_STREAM):
             self._run.stream = given._stream
         if isinstance(given, DeviceArray) and given._address % VECTOR == 0:
             return given
@@ -148,6 +135,7 @@ class CudaDevice:
             self._gpu.call(self._gpu.api.cuLaunchKernel, handle, *shape, stream, address_of(pointers), 0)
 
     def wait(self) -> None:
+        self._gpu.activate()
         self._gpu.call(self._gpu.api.cuStreamSynchronize, self._stream)
 
     def read(self, tensor: Any) -> Array:
@@ -166,7 +154,7 @@ class CudaDevice:
             if not is_on_gpu(array):
                 tensor._download(as_host_array(array, writable=True), self._stream)
             elif tensor._lender is None and tensor is not array:  # it was misaligned, so we wrote to a copy
-                borrow(array, writable=True)._fill_from(tensor, self._stream)
+                borrow(array, True, self._stream)._fill_from(tensor, self._stream)
         if not any(map(is_on_gpu, feeds)):
             targets = {id(tensor) for tensor, _ in written}
             results = [result if id(result) in targets else self.read(result) for result in results]

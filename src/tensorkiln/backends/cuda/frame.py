@@ -20,6 +20,7 @@ from tensorkiln.symbolic import Condition, Size, Symbol, at_least, equal, provab
 SCRATCH_BYTES = 16 << 20
 VECTOR = 16  # what Triton wants addresses and sizes to be multiples of, to use its widest accesses
 _MOST_IN_INT32 = 2**31 - 2**16
+ROUND, ROUNDS = Symbol("round"), Symbol("rounds")  # which of a call's launches this is, and of how many
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Variant:
     warps: int
     stages: int
     conditions: tuple[Condition, ...]
+    runs: Size = 2  # it is launched as often as so many must be halved to leave one, which is usually once
 
 
 def choose(kernel: Kernel, variants: Sequence[Variant], sizes: Mapping[Symbol, int]) -> int:

@@ -15,6 +15,7 @@ from tensorkiln.base.errors import InternalError, OutOfMemoryError, UnsupportedE
 DEFAULT_STREAM = 0
 _OLDEST_DRIVER = 12000
 _MOST_IDLE_BYTES = 2 << 30
+_AFTER_A_FORK = 'CUDA can\'t be used after a fork: start processes with the "spawn" method'
 
 
 @functools.cache
@@ -40,6 +41,8 @@ class Gpu:
             raise UnsupportedError(f"no NVIDIA driver is installed ({str(error).splitlines()[0]})") from None
         if started == driver.CUresult.CUDA_ERROR_NO_DEVICE:
             raise UnsupportedError("no NVIDIA GPU is visible to this process")
+        if started == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # another library used CUDA in our parent
+            raise UnsupportedError(f"the NVIDIA driver can't start ({started.name}). {_AFTER_A_FORK}")
         if started:
             raise UnsupportedError(f"the NVIDIA driver can't start: {started.name}")
         if (version := self.call(driver.cuDriverGetVersion)) < _OLDEST_DRIVER:
@@ -63,9 +66,12 @@ class Gpu:
         self.lock = threading.RLock()  # held from `switch_to` until the work is queued
         self._stream = DEFAULT_STREAM
         self._handover = self.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        self.recorder = self.call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._recorder = self.call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         self._idle_bytes = 0
+        self._postponed: list[Callable[[], object]] | None = None  # releases that came while recording
+        # A child must reach the refusal, even if another thread had the lock at the fork.
+        os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         result = function(*args)
@@ -88,9 +94,7 @@ class Gpu:
 
     def activate(self) -> None:
         if not self.is_usable:
-            raise UnsupportedError(
-                'CUDA can\'t be used after a fork: start processes with the "spawn" method'
-            )
+            raise UnsupportedError(_AFTER_A_FORK)
         self.call(self.api.cuCtxSetCurrent, self._context)
 
     def switch_to(self, stream: int) -> None:
@@ -100,6 +104,37 @@ class Gpu:
             self.call(self.api.cuEventRecord, self._handover, self._stream)
             self.call(self.api.cuStreamWaitEvent, stream, self._handover, 0)
             self._stream = stream
+
+    def record(self, launch: Callable[[Any], None]) -> Any:
+        """An executable graph of what `launch` queues on the stream that it is given."""
+        api = self.api
+        with self.lock:
+            self._postponed = postponed = []
+            try:
+                mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+                self.call(api.cuStreamBeginCapture, self._recorder, mode)
+                try:
+                    launch(self._recorder)
+                finally:
+                    graph = self.call(api.cuStreamEndCapture, self._recorder)
+            finally:
+                self._postponed = None
+                for action in postponed:
+                    self.release(action)
+        try:
+            return self.call(api.cuGraphInstantiate, graph, 0)
+        finally:
+            self.call(api.cuGraphDestroy, graph)
+
+    def release(self, action: Callable[[], object]) -> None:
+        """For finalisers, which may run at any time. Waiting for the GPU would spoil a recording."""
+        if self.is_usable:
+            with self.lock:
+                if self._postponed is None:
+                    self.activate()
+                    action()
+                else:
+                    self._postponed.append(action)
 
     def allocate(self, nbytes: int) -> int:
         """Freed blocks are kept by size, so repeated runs see the same addresses and replay a graph."""
@@ -124,7 +159,7 @@ class Gpu:
                 self._idle[nbytes].append(address)
                 self._idle_bytes += nbytes
                 if self._idle_bytes > _MOST_IDLE_BYTES:
-                    self._release_idle()
+                    self.release(self._release_idle)
 
     def _release_idle(self) -> None:
         idle, self._idle, self._idle_bytes = self._idle, defaultdict(list), 0

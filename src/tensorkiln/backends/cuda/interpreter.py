@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import GridExecutor, TensorHandle
+from triton.runtime.interpreter import GridExecutor, TensorHandle, interpreter_builder
 
 from tensorkiln.backends.cuda.compiler import imported, pointer_type
-from tensorkiln.backends.cuda.frame import SCRATCH_BYTES
-from tensorkiln.backends.cuda.launches import Launcher
+from tensorkiln.backends.cuda.frame import SCRATCH_BYTES, Variant
+from tensorkiln.backends.cuda.launches import Launch, Launcher
 from tensorkiln.backends.cuda.source import FUNCTION
 from tensorkiln.backends.host_arrays import address_of, as_host_array
 from tensorkiln.base import dtypes
@@ -20,6 +22,12 @@ from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.program.protocols import Call, Pieces
 
 _lock = threading.Lock()  # the interpreter patches Triton's modules while it runs
+_FOLDS: dict[str, Any] = {
+    "combine_sum": np.add,
+    "combine_prod": np.multiply,
+    "combine_max": np.maximum,
+    "combine_min": np.minimum,
+}
 
 
 def _like(model: Any, data: Any, scalar_type: Any) -> Any:
@@ -48,15 +56,17 @@ def _cast(x: Any, dtype: Any) -> Any:
 
 
 def _dot(a: Any, b: Any, sums: Any, input_precision: str = "ieee") -> Any:
-    return tl.dot(_cast(a, tl.float32), _cast(b, tl.float32), sums, input_precision=input_precision)
+    """It ignores the precision, where a tensor core ignores the last 13 bits of a float32."""
+    if input_precision == "tf32":
+        a, b = (
+            _like(x, (x.handle.data.view(np.int32) & -(1 << 13)).view(np.float32), x.dtype) for x in (a, b)
+        )
+    return tl.dot(_cast(a, tl.float32), _cast(b, tl.float32), sums, input_precision="ieee")
 
 
 def _reduce(x: Any, axis: int | None, combine: Any, keep_dims: bool = False) -> Any:
-    ufuncs: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
     data = x.handle.data
-    result = ufuncs[combine.__name__.removeprefix("combine_")].reduce(
-        data, axis, data.dtype, keepdims=keep_dims
-    )
+    result = _FOLDS[combine.__name__].reduce(data, axis, data.dtype, keepdims=keep_dims)
     return _scalar(int(result), x.dtype) if axis is None else _like(x, result, x.dtype)
 
 
@@ -77,7 +87,13 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     )
 
 
+def _scan(x: Any, axis: int, combine: Any) -> Any:
+    data = x.handle.data
+    return _like(x, _FOLDS[combine.__name__].accumulate(data, axis, data.dtype), x.dtype)
+
+
 _REPLACEMENTS = {
+    "associative_scan": _scan,
     "cast": _cast,
     "dot": _dot,
     "reduce": _reduce,
@@ -87,17 +103,47 @@ _REPLACEMENTS = {
 }
 
 
+def interpret(work: Callable[[], None]) -> None:
+    """Patching Triton takes longer than a small launch, so a whole stage runs under one patch.
+
+    Its checks for overflow, which only a debug build would report, cost ten operations for each of ours.
+    """
+    with _lock, np.errstate(all="ignore"):
+        options = interpreter_builder.options
+        interpreter_builder.options = dataclasses.replace(options, sanitize_overflow=False)
+        try:
+            GridExecutor(lambda: work(), [], (1,))()  # it looks for Triton in the function's own module
+        finally:
+            interpreter_builder.options = options
+
+
+def load_function(variant: Variant, source: str) -> Callable[[int, Sequence[int]], None]:
+    """What launches so many programs on the given arguments. Call it inside `interpret`."""
+    with imported(source) as module:
+        vars(module).update(_REPLACEMENTS)
+    types = [tl.str_to_ty(pointer_type(dtype), None) for dtype in variant.pointers]
+    types += [tl.int64] * len(variant.arguments)
+
+    def launch(grid: int, words: Sequence[int]) -> None:
+        function, arguments = getattr(module, FUNCTION).fn, list(map(_scalar, words, types))
+        interpreter_builder.set_grid_dim(grid, 1, 1)
+        for program in range(grid):
+            interpreter_builder.set_grid_idx(program, 0, 0)
+            function(*arguments)
+
+    return launch
+
+
 class InterpreterDevice:
     scratch_bytes = SCRATCH_BYTES
 
     def __init__(self, launcher: Launcher, code: Mapping[str, bytes]) -> None:
         self._launcher, self._weights = launcher, list[Array]()
-        self._functions: dict[str, tuple[Any, list[Any]]] = {}
-        for name, variant in (item for variants in launcher.variants for item in variants.items()):
-            with imported(bytes(code[name]).decode()) as module:
-                vars(module).update(_REPLACEMENTS)
-                types = [tl.str_to_ty(pointer_type(dtype), None) for dtype in variant.pointers]
-                self._functions[name] = getattr(module, FUNCTION), types + [tl.int64] * len(variant.arguments)
+        self._functions = {
+            name: load_function(variant, bytes(code[name]).decode())
+            for variants in launcher.variants
+            for name, variant in variants.items()
+        }
 
     def place_weights(self, weights: Iterable[Pieces], total_bytes: int) -> list[int]:
         self._weights = [np.concatenate(pieces, axis=None) for pieces in weights]
@@ -120,13 +166,13 @@ class InterpreterDevice:
 
         def run(tensors: Sequence[Any]) -> None:
             addresses = [0 if tensor is None else address_of(tensor) for tensor in tensors]
-            with _lock, np.errstate(all="ignore"):
-                for launch in launches:
-                    function, types = self._functions[launch.unit]
-                    arguments = map(_scalar, launch.words(addresses), types)
-                    GridExecutor(function.fn, function.arg_names, (launch.grid,))(*arguments)
+            interpret(functools.partial(self._launch, launches, addresses))
 
         return run
+
+    def _launch(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
+        for launch in launches:
+            self._functions[launch.unit](launch.grid, launch.words(addresses))
 
     def wait(self) -> None:
         """Calls are over by the time they return."""

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorkiln.backends.cuda.attention import emit_attention
 from tensorkiln.backends.cuda.contraction import emit_contraction
-from tensorkiln.backends.cuda.frame import Variant, choose
+from tensorkiln.backends.cuda.frame import ROUND, ROUNDS, Variant, choose
 from tensorkiln.backends.cuda.ordered import emit_scan, emit_scatter, emit_sort
 from tensorkiln.backends.cuda.rows import emit_rows
 from tensorkiln.backends.cuda.targets import Card
 from tensorkiln.program.expand import expand_math
 from tensorkiln.program.kernel import Kernel, Kind
 from tensorkiln.program.protocols import ABSOLUTE, Call, Place
-from tensorkiln.symbolic import evaluate
+from tensorkiln.symbolic import Symbol, evaluate
 
 _EMITTERS = {
     Kind.MAP: emit_rows,
@@ -54,11 +54,19 @@ class Launcher:
         self._kernels = kernels
         self.variants = [variants_of(kernel, card) for kernel in kernels]
 
+    def choose(self, kernel: int, sizes: Mapping[Symbol, int]) -> tuple[str, Variant]:
+        variants = self.variants[kernel]
+        return list(variants.items())[choose(self._kernels[kernel], list(variants.values()), sizes)]
+
     def launches(self, calls: Sequence[Call]) -> Iterator[Launch]:
         for call in calls:
-            kernel, variants = self._kernels[call.kernel], self.variants[call.kernel]
-            sizes = dict(zip(kernel.sizes, call.sizes, strict=True))
-            unit, variant = list(variants.items())[choose(kernel, list(variants.values()), sizes)]
-            if (grid := evaluate(variant.grid, sizes)) > 0:
+            sizes = dict(zip(self._kernels[call.kernel].sizes, call.sizes, strict=True))
+            unit, variant = self.choose(call.kernel, sizes)
+            grid, sizes[ROUNDS] = (
+                evaluate(variant.grid, sizes),
+                (evaluate(variant.runs, sizes) - 1).bit_length(),
+            )
+            for number in range(sizes[ROUNDS] if grid > 0 else 0):
+                sizes[ROUND] = number
                 numbers = (Place(ABSOLUTE, evaluate(size, sizes)) for size in variant.arguments)
                 yield Launch(unit, grid, (*call.pointers, _SCRATCH, *numbers))

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from tensorkiln.backends.cuda.arithmetic import combine
-from tensorkiln.backends.cuda.frame import Frame, Variant, block_for
+from tensorkiln.backends.cuda.frame import ROUND, ROUNDS, Frame, Variant, block_for
 from tensorkiln.backends.cuda.rows import tile_of
 from tensorkiln.backends.cuda.scope import Scope
 from tensorkiln.backends.cuda.source import Block, all_of
 from tensorkiln.backends.cuda.targets import Card
 from tensorkiln.base import dtypes
 from tensorkiln.program.kernel import Kernel, extent, extents
-from tensorkiln.symbolic import ceil_div, maximum, product
+from tensorkiln.symbolic import Size, at_least, ceil_div, maximum, product, provably
 
-_SORTED_BLOCK = 64
+_COUNTED, _MERGED = 64, 1024  # the elements that one program of a sort places
+_LONGEST_COUNTED_ROW = 2048
 
 
 def emit_scan(kernel: Kernel, card: Card) -> Iterator[Variant]:
@@ -36,27 +39,95 @@ def emit_scan(kernel: Kernel, card: Card) -> Iterator[Variant]:
 
 
 def emit_sort(kernel: Kernel, card: Card) -> Iterator[Variant]:
-    """Each element counts those that come before it. The work is quadratic, but all of it is parallel."""
-    frame, loops, [position], [store] = Frame(kernel), kernel.loops, kernel.find("sort"), kernel.find("store")
-    source, [key], (descending, _) = frame.source, kernel.body[position].args, kernel.body[position].attr
-    [depth], program, size = loops.depth, source.program(), _SORTED_BLOCK
-    blocks = ceil_div(extent(depth), size)
-    per_row = frame.narrow(maximum(blocks, 1))
-    row = Scope(frame).point(loops.outer, program // per_row)
-    own = row.span([depth], program % per_row, size, 0)
-    own_key, own_place = own.value(key), own.size(depth)
+    is_short = at_least(_LONGEST_COUNTED_ROW, extent(kernel.loops.depth[0]))
+    if not is_short.is_impossible:
+        frame = Frame(kernel)
+        frame.require(is_short)
+        yield _sort_by_counting(frame)
+    if not provably(is_short):
+        yield _sort_by_merging(Frame(kernel))
+
+
+def _sort_by_counting(frame: Frame) -> Variant:
+    """Each element counts those that come before it. The work is quadratic, but it takes one launch."""
+    source, [depth], [store], size = (
+        frame.source,
+        frame.kernel.loops.depth,
+        frame.kernel.find("store"),
+        _COUNTED,
+    )
+    row, block, grid = _row_and_block(frame, size)
+    own = row.span([depth], block, size, 0)
+    element = _element(own)
     before = source.variable(source.constant(0, dtypes.int32), (size, size))
-    for step in source.range(0, per_row):
+    for step in source.range(0, frame.narrow(ceil_div(extent(depth), size))):
         other = row.span([depth], step, size, 1)
-        first, second = (own_key, other.value(key))[:: 1 if descending else -1]
-        is_tied = ~(_precedes(first, second) | _precedes(second, first))
-        counts = all_of(
-            _precedes(first, second) | (is_tied & (other.size(depth) < own_place)), other.mask([depth])
-        )
+        counts = all_of(_comes_before(frame.kernel, _element(other), element), other.mask([depth]))
         assert counts is not None
         before.set(before + counts.to(dtypes.int32))
-    row.at([depth], before.fold("sum")).address(store).store(own_place, own.mask([depth]))
-    yield frame.finish(product(extents(loops.outer)) * blocks, warps=4)
+    row.at([depth], before.fold("sum")).address(store).store(element.place, own.mask([depth]))
+    return frame.finish(grid, warps=4)
+
+
+def _sort_by_merging(frame: Frame) -> Variant:
+    """Each launch merges sorted runs in pairs: an element finds its rank in the other run by bisection.
+
+    The order so far goes back and forth between the output and the spare, and ends in the output.
+    """
+    kernel, source, [depth] = frame.kernel, frame.source, frame.kernel.loops.depth
+    store, (_, spare) = kernel.body[kernel.find("store")[0]], kernel.body[kernel.find("sort")[0]].attr
+    row, block, grid = _row_and_block(frame, _MERGED)
+    number, length = frame.argument(ROUND), frame.argument(extent(depth))
+    buffers = frame.buffers[int(store.attr)], frame.buffers[spare]
+    writes_output = frame.argument((ROUNDS - ROUND) % 2).equal(1)
+    written, read = writes_output.where(*buffers), writes_output.where(*reversed(buffers))
+
+    def element_at(position: Block, wanted: Block) -> _Element:
+        stored = (read + row.at([depth], position).size(store.index)).load(wanted & (number > 0))
+        place = (wanted & number.equal(0)).where(position, stored.to(dtypes.int64))
+        return _element(row.at([depth], place))
+
+    position = block.to(dtypes.int64) * _MERGED + source.positions(_MERGED, 1).to(dtypes.int64)
+    is_inside, run = position < length, number.like(1).infix("<<", number)
+    element, within = element_at(position, is_inside), position & (run - 1)
+    own_start = position - within
+    other_start = own_start.infix("^", run)
+    other_length = (length - other_start).min(run)
+    before = source.variable(number.like(0), position.shape)
+    for level in source.range(0, number + 1):
+        last = before + run.infix(">>", level) - 1
+        exists = is_inside & (last < other_length)
+        is_before = exists & _comes_before(kernel, element_at(other_start + last, exists), element)
+        before.set(is_before.where(last + 1, before))
+    merged = row.at([depth], own_start.min(other_start) + within + before)
+    (written + merged.size(store.index)).store(element.place, is_inside)
+    return replace(frame.finish(grid, warps=4), runs=extent(depth))
+
+
+class _Element(NamedTuple):
+    key: Block
+    place: Block  # in the row as it was given
+
+
+def _element(scope: Scope) -> _Element:
+    [key] = scope.kernel.body[scope.kernel.find("sort")[0]].args
+    return _Element(scope.value(key), scope.size(scope.kernel.loops.depth[0]))
+
+
+def _row_and_block(frame: Frame, size: int) -> tuple[Scope, Block, Size]:
+    """This program's row, which of the row's blocks it takes, and how many programs there are."""
+    loops, program = frame.kernel.loops, frame.source.program()
+    blocks = ceil_div(extent(loops.depth[0]), size)
+    per_row = frame.narrow(maximum(blocks, 1))
+    row = Scope(frame).point(loops.outer, program // per_row)
+    return row, program % per_row, product(extents(loops.outer)) * blocks
+
+
+def _comes_before(kernel: Kernel, a: _Element, b: _Element) -> Block:
+    """Equal keys keep their order."""
+    descending, _ = kernel.body[kernel.find("sort")[0]].attr
+    first, second = (b.key, a.key) if descending else (a.key, b.key)
+    return _precedes(first, second) | (~_precedes(second, first) & (a.place < b.place))
 
 
 def _precedes(a: Block, b: Block) -> Block:

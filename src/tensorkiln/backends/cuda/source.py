@@ -22,7 +22,7 @@ FUNCTION = "kernel"
 _PRELUDE = """\
 import triton
 import triton.language as tl
-from triton.language import cast, dot, fma, reduce
+from triton.language import associative_scan, cast, dot, fma, reduce
 from triton.language.extra.libdevice import fmod
 
 @triton.jit
@@ -162,7 +162,7 @@ class Block:
 
     def scan(self, kind: str) -> Block:
         wide = self.to(_foldable(self.dtype))
-        return self.source.let(f"tl.associative_scan({wide}, 1, combine_{kind})", wide.dtype, self.shape).to(
+        return self.source.let(f"associative_scan({wide}, 1, combine_{kind})", wide.dtype, self.shape).to(
             self.dtype
         )
 

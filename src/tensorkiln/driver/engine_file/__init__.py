@@ -65,7 +65,7 @@ def read(
                 f"the engine file has format {manifest['format']}, from tensorkiln {manifest['version']}, "
                 f"but tensorkiln {VERSION} reads formats up to {FORMAT}: upgrade it"
             )
-        family = manifest["target"].partition(":")[0]
+        family = manifest["target"].partition(":")[0] + "+tf32" * manifest["target"].endswith("+tf32")
         with archive.read_early("weights.bin") as weights:
             arrays = ArrayReader(weights)
             graph = decode_graph(_record(archive, "graph.json"), arrays)
