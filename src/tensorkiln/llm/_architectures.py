@@ -35,7 +35,9 @@ def llama(config: Config, tensors: Tensors, format: str) -> Graph:
     rotate = Rotation(config, size, step.positions)
 
     def norm(x: Value, name: str, size: int = width) -> Value:
-        return ops.rms_norm(x, size, tensors.vector(f"{name}.weight", size), config.get("rms_norm_eps", 1e-6))
+        return ops.rms_norm(
+            x, size, tensors.vector(f"{name}.weight", size), config.number("rms_norm_eps", 1e-6)
+        )
 
     def linear(x: Value, inputs: int, outputs: dict[str, int]) -> Value:
         """Several layers on one input are one product."""
@@ -45,7 +47,8 @@ def llama(config: Config, tensors: Tensors, format: str) -> Graph:
             return y
         return y + np.concatenate([tensors.vector(f"{name}.bias", count) for name, count in outputs.items()])
 
-    embedding = tensors.take("embed_tokens.weight", config.count("vocab_size"), width)
+    is_tied, words = config.get("tie_word_embeddings", False), config.count("vocab_size")
+    embedding, head = tensors.embedding_and_head("embed_tokens.weight", is_tied, words, width)
     x = ops.astype(ops.take(embedding, step.tokens, axis=0), "float32")
     for layer in range(layers):
         attention, mlp = f"layers.{layer}.self_attn", f"layers.{layer}.mlp"
@@ -60,23 +63,23 @@ def llama(config: Config, tensors: Tensors, format: str) -> Graph:
         normed = norm(x, f"layers.{layer}.post_attention_layernorm")
         gate, up = (linear(normed, width, {f"{mlp}.{part}_proj": inner}) for part in ("gate", "up"))
         x = x + linear(activation(gate) * up, inner, {f"{mlp}.down_proj": width})
-    is_tied = config.get("tie_word_embeddings", False)
-    head = embedding if is_tied else tensors.take("lm_head.weight", *embedding.shape)
     logits = norm(ops.take(x, step.wanted, axis=0), "norm") @ vocabulary_matrix(head.T, format)
-    tensors.require_all_taken("inv_freq", "lm_head.weight")
+    tensors.require_all_taken("inv_freq")
     return step.graph(logits)
 
 
 def _window(config: Config, layer: int) -> int | None:
-    if config.get("model_type") == "mistral":
-        is_sliding = True
+    if not config.get("model_type").startswith("qwen"):
+        is_sliding = config.get("model_type") == "mistral"
+    elif not config.get("use_sliding_window", False):
+        is_sliding = False
     elif kinds := config.get("layer_types", None):
-        kind = Config({"layer_types": kinds[layer]}).choice(
-            "layer_types", ["full_attention", "sliding_attention"]
-        )
-        is_sliding = kind == "sliding_attention"
+        if not isinstance(kinds, list) or layer >= len(kinds):
+            raise ModelError("'layer_types' in config.json must list a type for each layer")
+        kind = Config({"layer_types": kinds[layer]})
+        is_sliding = kind.choice("layer_types", ["full_attention", "sliding_attention"]) != "full_attention"
     else:
-        is_sliding = config.get("use_sliding_window", False) and layer >= config.get("max_window_layers", 28)
+        is_sliding = layer >= config.get("max_window_layers", 28)
     return config.count("sliding_window") if is_sliding and config.get("sliding_window", None) else None
 
 
@@ -90,13 +93,14 @@ def gpt2(config: Config, tensors: Tensors, format: str) -> Graph:
 
     def norm(x: Value, name: str) -> Value:
         scale, shift = (tensors.vector(f"{name}.{part}", width) for part in ("weight", "bias"))
-        return ops.layer_norm(x, width, scale, shift, config.get("layer_norm_epsilon", 1e-5))
+        return ops.layer_norm(x, width, scale, shift, config.number("layer_norm_epsilon", 1e-5))
 
     def linear(x: Value, name: str, inputs: int, outputs: int) -> Value:
         weight = matrix(tensors.take(f"{name}.weight", inputs, outputs), format)
         return x @ weight + tensors.vector(f"{name}.bias", outputs)
 
-    embedding = tensors.take("wte.weight", config.count("vocab_size"), width)
+    is_tied, words = config.get("tie_word_embeddings", True), config.count("vocab_size")
+    embedding, head = tensors.embedding_and_head("wte.weight", is_tied, words, width)
     places = tensors.take("wpe.weight", config.count("n_positions"), width)
     x = ops.astype(ops.take(embedding, step.tokens, axis=0), "float32")
     x = x + ops.astype(ops.take(places, step.positions, axis=0), "float32")
@@ -106,10 +110,8 @@ def gpt2(config: Config, tensors: Tensors, format: str) -> Graph:
         x = x + linear(step.attend(layer, q, k, v), f"h.{layer}.attn.c_proj", width, width)
         hidden = activation(linear(norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc", width, inner))
         x = x + linear(hidden, f"h.{layer}.mlp.c_proj", inner, width)
-    is_tied = config.get("tie_word_embeddings", True)
-    head = embedding if is_tied else tensors.take("lm_head.weight", *embedding.shape)
     logits = norm(ops.take(x, step.wanted, axis=0), "ln_f") @ vocabulary_matrix(head.T, format)
-    tensors.require_all_taken("attn.bias", "attn.masked_bias", "lm_head.weight")
+    tensors.require_all_taken("attn.bias", "attn.masked_bias")
     return step.graph(logits)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -15,8 +16,23 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import FileError, ModelError, UnsupportedError
 
-_FILES = ["*config.json", "tokenizer.json", "chat_template.jinja", "model*.safetensors*"]
+_FILES = [
+    "*config.json",
+    "tokenizer.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "model*.safetensors*",
+]
 _REQUIRED = object()
+# What transformers takes a setting to be where config.json leaves it out. A null is not left out.
+_QWEN = {"max_position_embeddings": 32768, "sliding_window": 4096}
+_LEFT_OUT: dict[str, dict[str, int]] = {
+    "llama": {"max_position_embeddings": 2048},
+    "mistral": {"max_position_embeddings": 131072, "sliding_window": 4096, "num_key_value_heads": 8},
+    "qwen2": _QWEN,
+    "qwen3": _QWEN | {"head_dim": 128},
+    "gpt2": {"n_positions": 1024},
+}
 
 
 def find_folder(name: str | os.PathLike[str]) -> Path:
@@ -57,9 +73,25 @@ def read_json(path: Path, *, required: bool = False) -> dict[str, Any]:
     return contents
 
 
+def read_config(folder: Path) -> Config:
+    settings = read_json(folder / "config.json", required=True)
+    return Config(_LEFT_OUT.get(str(settings.get("model_type")), {}) | settings)
+
+
+def end_tokens(folder: Path, config: Config) -> set[int]:
+    generation = Config(read_json(folder / "generation_config.json"))
+    ends = generation.get("eos_token_id", config.get("eos_token_id", []))
+    listed = ends if isinstance(ends, list) else [ends]
+    if not all(isinstance(each, int) for each in listed):
+        raise ModelError(f"'eos_token_id' must be a token id or a list of them, not {ends!r}")
+    return set(listed)
+
+
 def weight_files(folder: Path) -> list[Path]:
-    shards = read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
-    return [folder / Path(name).name for name in sorted(set(shards)) or ["model.safetensors"]]
+    shards = read_json(index := folder / "model.safetensors.index.json").get("weight_map", {})
+    if not isinstance(shards, dict) or not all(isinstance(name, str) for name in shards.values()):
+        raise ModelError(f"'weight_map' in {index} must give a file's name for each tensor")
+    return [folder / Path(name).name for name in sorted(set(shards.values())) or ["model.safetensors"]]
 
 
 class Config:
@@ -78,6 +110,17 @@ class Config:
         if not isinstance(value := self.get(name, default), int) or value < 1:
             raise ModelError(f"{name!r} in config.json must be a positive integer, not {value!r}")
         return value
+
+    def number(self, name: str, default: Any = _REQUIRED) -> float:
+        if not isinstance(value := self.get(name, default), int | float) or not 0 < value < math.inf:
+            raise ModelError(f"{name!r} in config.json must be a positive number, not {value!r}")
+        return value
+
+    def section(self, name: str) -> Config:
+        settings = self.get(name, {})
+        if not isinstance(settings, dict) or any(isinstance(each, dict) for each in settings.values()):
+            raise UnsupportedError(f"{name!r} in config.json must be one flat object, not {settings!r}")
+        return Config(settings)
 
     def choice(self, name: str, supported: Collection[Any], default: Any = _REQUIRED) -> Any:
         if (value := self.get(name, default)) not in list(supported):
@@ -121,6 +164,14 @@ class Tensors:
 
     def vector(self, name: str, size: int) -> Array:
         return self.take(name, size).astype(dtypes.float32)
+
+    def embedding_and_head(self, name: str, is_tied: bool, *shape: int) -> tuple[Array, Array]:
+        """A tied pair may be under either name. If both are there, each is used, as in transformers."""
+        names = [name, "lm_head.weight"]
+        if is_tied:
+            names = [each for each in names if each in self] or [name]
+        taken = [self.take(each, *shape) for each in names]
+        return taken[0], taken[-1]
 
     def require_all_taken(self, *ignored_endings: str) -> None:
         if left := [name for name in self._unread if not name.endswith(ignored_endings)]:

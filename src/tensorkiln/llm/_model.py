@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from numbers import Integral
 from typing import Any, TypeAlias, cast
 
@@ -15,7 +16,7 @@ from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
 from tensorkiln.driver.api import check_threads
 from tensorkiln.ir.types import Shape
 from tensorkiln.llm._batcher import Batcher
-from tensorkiln.llm._checkpoint import Config, find_folder, read_json
+from tensorkiln.llm._checkpoint import end_tokens, find_folder, read_config
 from tensorkiln.llm._engines import engine_for
 from tensorkiln.llm._formats import FORMATS
 from tensorkiln.llm._paging import PAGE, Chunk, step_feeds
@@ -51,14 +52,13 @@ class LLM:
         check_threads(threads)
         folder = find_folder(model)
         with located(os.fspath(model)):
-            config = Config(read_json(folder / "config.json", required=True))
+            config = read_config(folder)
             engine = engine_for(folder, config, weights, target, threads)
             self._vocabulary, self._vocabulary_size = Vocabulary(folder), config.count("vocab_size")
-            trained = config.count("max_position_embeddings", config.get("n_positions", None))
-        ends = read_json(folder / "generation_config.json").get(
-            "eos_token_id", config.get("eos_token_id", [])
-        )
-        self._ends = set(ends) if isinstance(ends, list) else {ends}
+            trained = config.count(
+                "n_positions" if config.get("model_type") == "gpt2" else "max_position_embeddings"
+            )
+            self._ends = end_tokens(folder, config)
         layers, _, *page = (
             size if isinstance(size, int) else 1 for size in cast(Shape, engine.inputs["cache"].shape)
         )
@@ -101,11 +101,15 @@ class LLM:
             raise ArgumentError(
                 f"there is no setting {min(unknown)!r}, only {list(Settings.__dataclass_fields__)}"
             )
-        chosen, tokens = Settings(**settings), self._tokens_of(prompt, room=1)
-        answer = Answer(self._vocabulary.tokenizer, tokens, chosen.stops)
-        self._batcher.submit(
-            request := Continuation(tokens, chosen, answer, self._ends, self._context_length)
-        )
+        chosen = Settings(**settings)
+        return self._start(prompt, chosen, () if chosen.ignore_eos else self._ends)
+
+    def _start(self, prompt: Prompt, settings: Settings, ends: Collection[int]) -> Generation:
+        tokens = self._tokens_of(prompt, room=1)
+        if settings.stops and self._vocabulary.tokenizer is None:
+            raise InvalidValueError("stop strings need a tokenizer.json, which this model lacks")
+        answer = Answer(self._vocabulary.tokenizer, tokens, settings.stops)
+        self._batcher.submit(request := Continuation(tokens, settings, answer, ends, self._context_length))
         return Generation(request, self._batcher.advance, self._batcher.cancel)
 
     def chat_prompt(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
@@ -119,17 +123,21 @@ class LLM:
             self._batcher.advance(lambda: request.finish_reason is not None)
         finally:
             self._batcher.cancel(request)
+        if request.error:
+            raise request.error
         return np.concatenate(list(request.logits.values()))
 
     def _tokens_of(self, prompt: Prompt, room: int) -> list[int]:
-        if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
+        if isinstance(prompt, bytes | Mapping) or not isinstance(prompt, Iterable):
             raise ArgumentError(f"a prompt is text or a list of token ids, not {type(prompt).__name__}")
-        tokens = self._vocabulary.encode(prompt) if isinstance(prompt, str) else list(prompt)
+        ids = self._vocabulary.encode(prompt) if isinstance(prompt, str) else prompt
+        tokens = list(itertools.islice(ids, self._context_length + 1))  # an iterator may never end
         if not tokens:
             raise InvalidValueError("the prompt is empty")
         if len(tokens) + room > self._context_length:
+            count = len(ids) if isinstance(ids, Sized) else f"at least {len(tokens)}"
             raise InvalidValueError(
-                f"the prompt has {len(tokens)} tokens, but the context holds {self._context_length}"
+                f"the prompt has {count} tokens, but the context holds {self._context_length}"
                 + ", the answer included" * room
             )
         for token in tokens:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -11,6 +13,10 @@ from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import Error
 from tensorkiln.llm._sampling import Settings, sample
 from tensorkiln.llm._text import Answer
+
+
+class InterruptedRequestError(Error, RuntimeError):
+    """A request can't go on after Ctrl-C."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,12 @@ class Request:
         self.cached = 0  # how many of them have their keys and values in `pages`
         self.pages: list[int] = []
         self.finish_reason: str | None = None
+        self.error: Exception | None = None
+
+    def fail(self, error: Exception) -> None:
+        """Whoever waits for this request gets the error, not whoever ran the step."""
+        if self.finish_reason is None:
+            self.error, self.finish_reason = error, "cancelled"
 
     def take(self, logits: Array) -> None:
         raise NotImplementedError
@@ -55,16 +67,11 @@ class Continuation(Request):
     ) -> None:
         super().__init__(prompt)
         self.prompt, self.answer, self._settings = prompt, answer, settings
-        self.error: Error | None = None
-        self._ends, self._random = () if settings.ignore_eos else ends, np.random.default_rng(settings.seed)
+        self._ends, self._random = ends, np.random.default_rng(settings.seed)
         self._longest = min(context, len(prompt) + (settings.max_tokens or context))
 
     def take(self, logits: Array) -> None:
-        try:
-            token = sample(logits[-1], self._settings, self._random)
-        except Error as error:  # it must not fail the others in the batch
-            self.error, self.finish_reason = error, "cancelled"
-            return
+        token = sample(logits[-1], self._settings, self._random)
         self.tokens.append(token)
         if token not in self._ends:
             self.answer.add(token)
@@ -101,8 +108,27 @@ class Generation:
     def completion(self) -> Completion:
         """So far."""
         request = self._request
-        generated = request.tokens[len(request.prompt) :]
-        return Completion(request.answer.text, generated, request.prompt, request.finish_reason)
+        # Another thread may be stepping. Read in this order, what is called finished is whole.
+        reason, text, generated = (
+            request.finish_reason,
+            request.answer.text,
+            request.tokens[len(request.prompt) :],
+        )
+        return Completion(text, generated, list(request.prompt), reason)
+
+    def _wait(self, tokens: float = math.inf, seconds: float = math.inf) -> None:
+        """Until the answer has that many tokens or has ended. The time is looked at between steps."""
+        request, deadline = self._request, time.monotonic() + seconds
+        length = len(request.prompt) + tokens
+        self._advance(
+            lambda: (
+                len(request.tokens) >= length
+                or request.finish_reason is not None
+                or time.monotonic() > deadline
+            )
+        )
+        if request.error:
+            raise request.error
 
     def close(self) -> None:
         """Any thread may call it."""

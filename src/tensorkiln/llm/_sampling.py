@@ -44,7 +44,7 @@ class Settings:
 
     @property
     def stops(self) -> Sequence[str]:
-        return self.stop if isinstance(self.stop, list | tuple) else [self.stop]  # type: ignore[list-item]
+        return list(self.stop) if isinstance(self.stop, list | tuple) else [self.stop]  # type: ignore[list-item]
 
 
 def _number(value: object) -> float:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import datetime
+import functools
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
-from tensorkiln.base.errors import FileError, InvalidValueError, ModelError, UnsupportedError
+from tensorkiln.base.errors import Error, FileError, InvalidValueError, ModelError, UnsupportedError
 from tensorkiln.llm._checkpoint import read_json
 
-_CONTEXT = 8  # a token's text may depend on those before it, as its leading space does
+_BROKEN = "\N{REPLACEMENT CHARACTER}"
+_MOST_UNDECODED = 64  # tokens; so many without a whole character are no text, and waiting costs ever more
 
 
 class Vocabulary:
@@ -40,8 +43,26 @@ class Vocabulary:
         return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
     def render_chat(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        """The template is code from whoever made the checkpoint, so it runs in Jinja's sandbox."""
-        import jinja2.sandbox  # slow to import
+        import jinja2  # slow to import
+
+        try:
+            return self._template(messages=messages, add_generation_prompt=True, tools=None, documents=None)
+        except Error:
+            raise
+        except (
+            jinja2.TemplateError,
+            TypeError,
+            ValueError,
+            LookupError,
+            ArithmeticError,
+            RecursionError,
+        ) as error:
+            raise InvalidValueError(f"the chat template failed on these messages: {error}") from None
+
+    @functools.cached_property
+    def _template(self) -> Callable[..., str]:
+        """It is code from whoever made the checkpoint, so it runs in Jinja's sandbox."""
+        import jinja2.sandbox
 
         settings = read_json(self._folder / "tokenizer_config.json")
         template, path = settings.get("chat_template"), self._folder / "chat_template.jinja"
@@ -49,55 +70,84 @@ class Vocabulary:
             template = {each["name"]: each["template"] for each in template}.get("default")
         if not (template := path.read_text("utf-8-sig") if path.exists() else template):
             raise UnsupportedError("this model has no chat template: it only continues text")
+        # transformers has a block of its own, `generation`, which only marks text for training.
+        template = re.sub(r"({%[-+]?\s*(?:end)?)generation(\s*[-+]?%})", r"\1with\2", template)
         sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        sandbox.filters["tojson"] = lambda value, indent=None: json.dumps(
-            value, ensure_ascii=False, indent=indent
-        )
+        sandbox.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
         names = {
             name: token.get("content") if isinstance(token, dict) else token
-            for name, token in settings.items()
-            if name.endswith("_token")
+            for source in (read_json(self._folder / "special_tokens_map.json"), settings)
+            for name, token in source.items()
+            if name.endswith("_token") and token is not None
         }
-        names |= {"raise_exception": _refuse, "strftime_now": datetime.datetime.now().strftime}
-        try:
-            return sandbox.from_string(template).render(names, messages=messages, add_generation_prompt=True)
-        except (jinja2.TemplateError, TypeError, ArithmeticError, RecursionError) as error:
-            raise InvalidValueError(f"the chat template failed on these messages: {error}") from None
+        names["raise_exception"] = _refuse
+        names["strftime_now"] = lambda pattern: datetime.datetime.now().strftime(pattern)
+        return sandbox.from_string(template, names).render
 
 
 def _refuse(reason: str) -> NoReturn:
     raise InvalidValueError(f"the chat template refuses these messages: {reason}")
 
 
+class _Decoder:
+    """Gives each token's text as soon as its characters are whole.
+
+    Tokens are decoded after one that went before, or a SentencePiece tokenizer would drop their leading
+    space. That one is never a part of a character: byte fallback spoils a whole run of bytes for one stray
+    byte. (So does the library's `DecodeStream`, which then raises, or repeats the end of the prompt.)
+    """
+
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int]) -> None:
+        self._tokenizer, self._undecoded = tokenizer, list[int]()
+        self._special = {id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        self._before = list(itertools.islice(filter(self._has_text, reversed(prompt)), 1))
+
+    def add(self, token: int) -> str:
+        if not self._has_text(token):
+            return ""
+        self._undecoded.append(token)
+        if (text := self.rest()).endswith(_BROKEN) and len(self._undecoded) < _MOST_UNDECODED:
+            return ""
+        self._before, self._undecoded = [token], []
+        return text
+
+    def rest(self) -> str:
+        if _BROKEN in (known := self._tokenizer.decode(self._before)):
+            self._before = self._tokenizer.encode("a", add_special_tokens=False).ids[-1:]
+            known = self._tokenizer.decode(self._before)
+        return str(self._tokenizer.decode(self._before + self._undecoded)[len(known) :])
+
+    def _has_text(self, token: int) -> bool:
+        return token not in self._special and self._tokenizer.id_to_token(token) is not None
+
+
 class Answer:
     """`text` only grows. It holds back half a character, and whatever may be the start of a stop string."""
 
     def __init__(self, tokenizer: Tokenizer | None, prompt: Sequence[int], stops: Sequence[str]) -> None:
-        self.text, self.has_stopped = "", False
-        self._tokenizer, self._stops, self._held = tokenizer, stops, ""
-        self._stream, self._undecoded = DecodeStream(skip_special_tokens=True), list[int]()
-        if tokenizer is not None:
-            for token in prompt[-_CONTEXT:]:
-                self._stream.step(tokenizer, token)
+        self.text, self._held, self._stops = "", "", stops
+        self.stopped_by: str | None = None
+        self._decoder = None if tokenizer is None else _Decoder(tokenizer, prompt)
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.stopped_by is not None
 
     def add(self, token: int) -> None:
-        if self._tokenizer is None:
-            return
-        self._undecoded.append(token)
-        if (piece := self._stream.step(self._tokenizer, token)) is not None:
-            self._undecoded.clear()
-            self._release(self._held + piece)
+        if self._decoder is not None:
+            self._release(self._held + self._decoder.add(token))
 
     def finish(self) -> None:
-        if self._tokenizer is not None and not self.has_stopped:
-            self._release(self._held + self._tokenizer.decode(self._undecoded))
+        if self._decoder is not None and not self.has_stopped:
+            self._release(self._held + self._decoder.rest())
             self.text += self._held
 
     def _release(self, text: str) -> None:
-        if starts := [text.index(stop) for stop in self._stops if stop in text]:
-            self.text, self._held, self.has_stopped = self.text + text[: min(starts)], "", True
+        if found := [(text.index(stop), stop) for stop in self._stops if stop in text]:
+            start, self.stopped_by = min(found)
+            self.text, self._held = self.text + text[:start], ""
             return
         open_ends = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
         safe = next(open_ends, len(text))

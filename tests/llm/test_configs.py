@@ -1,0 +1,81 @@
+"""config.json as published checkpoints have it, against what transformers makes of the same files."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tensorkiln as tk
+from tensorkiln.llm import LLM
+from tensorkiln.llm._architectures import _window
+from tensorkiln.llm._checkpoint import end_tokens, read_config
+from tests.llm.checkpoints import save_seeded
+
+
+def rewrite(folder, *left_out, **changes):
+    settings = json.loads((path := folder / "config.json").read_text())
+    path.write_text(json.dumps({name: settings[name] for name in settings if name not in left_out} | changes))
+
+
+@pytest.mark.parametrize(
+    ("left_out", "changes"),
+    [
+        (
+            ["tie_word_embeddings"],
+            {"rope_scaling": {"type": "yarn", "factor": 4.0}, "use_sliding_window": False},
+        ),
+        (
+            [],
+            {"rope_scaling": {"type": "linear", "factor": 2.0}, "tie_word_embeddings": True},
+        ),  # both are stored
+    ],
+)
+def test_older_forms(tmp_path, left_out, changes):
+    save_seeded("qwen2", tmp_path)
+    rewrite(tmp_path, "rope_parameters", "layer_types", *left_out, rope_theta=500.0, **changes)
+    model, tokens = transformers.AutoModelForCausalLM.from_pretrained(tmp_path), list(range(60))
+    expected = model(torch.tensor([tokens])).logits[0].detach()
+    np.testing.assert_allclose(LLM(tmp_path).logits(tokens), expected, atol=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "window"),
+    [
+        ({"model_type": "mistral"}, 4096),
+        ({"model_type": "mistral", "sliding_window": None}, None),
+        (
+            {"model_type": "llama", "use_sliding_window": True, "sliding_window": 8, "max_window_layers": 0},
+            None,
+        ),
+        ({"model_type": "qwen2", "sliding_window": 8, "max_window_layers": 0}, None),
+        ({"model_type": "qwen3", "use_sliding_window": True, "max_window_layers": 0}, 4096),
+    ],
+)
+def test_windows_that_are_left_out_or_switched_off(tmp_path, settings, window):
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    assert _window(read_config(tmp_path), 0) == window
+
+
+def test_a_null_end_token_hides_no_other(tmp_path):
+    (tmp_path / "config.json").write_text('{"eos_token_id": [1, 2]}')
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": null}')
+    assert end_tokens(tmp_path, read_config(tmp_path)) == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"rope_parameters": {"full_attention": {"rope_theta": 5.0}}}, "'rope_parameters' in config.json"),
+        ({"rope_scaling": "linear"}, "'rope_scaling' in config.json"),
+        ({"rope_scaling": {"type": "linear"}}, "lacks 'factor'"),
+        ({"rms_norm_eps": "small"}, "'rms_norm_eps' in config.json"),
+        ({"tie_word_embeddings": None}, "no tensor 'lm_head.weight'"),
+    ],
+)
+def test_odd_forms_are_refused_by_name(tmp_path, changes, complaint):
+    save_seeded("llama", tmp_path)
+    rewrite(tmp_path, **changes)
+    with pytest.raises(tk.Error, match=complaint):
+        LLM(tmp_path)
