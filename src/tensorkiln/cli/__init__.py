@@ -5,8 +5,11 @@ from __future__ import annotations
 import sys
 
 from tensorkiln.base.errors import Error
+from tensorkiln.cli import language_models
 from tensorkiln.cli.commands import app
 from tensorkiln.cli.display import show_refusal
+
+app.add_typer(language_models.app)
 
 
 def main() -> None:

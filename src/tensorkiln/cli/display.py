@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -18,6 +19,8 @@ from tensorkiln.ir import TensorType
 
 _UPDATE_SECONDS = 0.1
 _SHOWN_ELEMENTS = 8
+# All control characters but tab and line feed, and those that reorder what a terminal shows.
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def _printable(text: str) -> str:
@@ -26,6 +29,16 @@ def _printable(text: str) -> str:
 
 def show(line: str) -> None:
     print(_printable(line))
+
+
+def show_note(line: str) -> None:
+    print(_printable(line), file=sys.stderr)
+
+
+def show_piece(text: str) -> None:
+    """A model's text, at once. It keeps its lines, and the joiners and spaces that its script needs."""
+    text, encoding = re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text), sys.stdout.encoding
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
 def show_refusal(error: Exception) -> None:

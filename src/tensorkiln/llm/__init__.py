@@ -1,6 +1,10 @@
 """Generating text from language models. It needs the `llm` extra."""
 
-from tensorkiln.llm._model import LLM
-from tensorkiln.llm._requests import Completion, Generation
+from tensorkiln.llm._extra import require as _require
+
+_require("huggingface_hub", "jinja2", "safetensors", "tokenizers")
+
+from tensorkiln.llm._model import LLM  # noqa: E402
+from tensorkiln.llm._requests import Completion, Generation  # noqa: E402
 
 __all__ = ["LLM", "Completion", "Generation"]

@@ -1,0 +1,186 @@
+"""The subcommands for language models. They import `tensorkiln.llm` late, so the others don't pay for it."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import sys
+import time
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tensorkiln.base.errors import InvalidValueError
+from tensorkiln.cli import display
+from tensorkiln.cli.commands import Target, Threads
+
+if TYPE_CHECKING:
+    from tensorkiln.llm import LLM, Generation
+
+app = typer.Typer()
+
+_KEY_VARIABLE = "TENSORKILN_API_KEY"
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A checkpoint's folder, or its Hugging Face name.")
+]
+Weights = Annotated[str, typer.Option(help='"native", "float32", "int8" or "int4".')]
+CacheTokens = Annotated[
+    int | None, typer.Option(min=1, help="How many tokens the cache holds. By default, 2 GiB.")
+]
+MaxTokens = Annotated[int, typer.Option(min=1, help="The most tokens in an answer.")]
+Temperature = Annotated[float, typer.Option(min=0, help="0 always takes the likeliest token.")]
+TopK = Annotated[int | None, typer.Option(min=1, help="Draw from this many likeliest tokens.")]
+TopP = Annotated[float, typer.Option(help="Draw from the likeliest tokens that have this probability.")]
+Seed = Annotated[int | None, typer.Option(min=0, help="Makes the draws repeatable.")]
+Stop = Annotated[list[str] | None, typer.Option(help="End the answer before this text. Repeatable.")]
+
+
+@app.command()
+def generate(
+    model: Model,
+    prompt: Annotated[
+        str, typer.Argument(metavar="PROMPT", help="The text to continue; - reads standard input.")
+    ],
+    max_tokens: MaxTokens = 128,
+    temperature: Temperature = 1.0,
+    top_k: TopK = None,
+    top_p: TopP = 1.0,
+    seed: Seed = None,
+    stop: Stop = None,
+    weights: Weights = "native",
+    cache_tokens: CacheTokens = None,
+    target: Target = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Continue a text with a language model."""
+    settings = _checked(
+        max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, stop=stop or ()
+    )
+    text = _decoded(sys.stdin.buffer.read()) if prompt == "-" else prompt
+    _show_answer(_open(model, weights, cache_tokens, target, threads).stream(text, **settings))
+
+
+@app.command()
+def chat(
+    model: Model,
+    system: Annotated[str | None, typer.Option(help="The system message.")] = None,
+    max_tokens: MaxTokens = 1024,
+    temperature: Temperature = 1.0,
+    top_k: TopK = None,
+    top_p: TopP = 1.0,
+    seed: Seed = None,
+    stop: Stop = None,
+    weights: Weights = "native",
+    cache_tokens: CacheTokens = None,
+    target: Target = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Talk with a language model, a line at a time. Ctrl-C ends an answer, and Ctrl-D the talk."""
+    settings = _checked(
+        max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, stop=stop or ()
+    )
+    llm = _open(model, weights, cache_tokens, target, threads)
+    messages = [] if system is None else [{"role": "system", "content": system}]
+    llm.chat_prompt([*messages, {"role": "user", "content": "Hello"}])  # refuse before the user has typed
+    while (line := _read_turn()) is not None:
+        if not line.strip():
+            continue
+        turn = {"role": "user", "content": line}
+        try:
+            generation = llm.stream(llm.chat_prompt([*messages, turn]), **settings)
+        except InvalidValueError as error:
+            if not sys.stdin.isatty():
+                raise
+            display.show_refusal(error)  # a shorter line may still fit
+            continue
+        with suppress(KeyboardInterrupt):
+            _show_answer(generation)
+        messages += [turn, {"role": "assistant", "content": generation.completion.text}]
+
+
+@app.command()
+def serve(
+    model: Model,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    name: Annotated[str | None, typer.Option(help="What clients call the model. By default, MODEL.")] = None,
+    api_key: Annotated[
+        str | None, typer.Option(help=f"The key that clients must send. By default, ${_KEY_VARIABLE}.")
+    ] = None,
+    max_queue: Annotated[int, typer.Option(min=1, help="The most answers, running or waiting.")] = 128,
+    max_request_bytes: Annotated[int, typer.Option(min=1, help="The largest body of a request.")] = 1 << 20,
+    weights: Weights = "native",
+    cache_tokens: CacheTokens = None,
+    target: Target = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Serve a language model over OpenAI's HTTP interface."""
+    from tensorkiln.llm._server.app import listen, make_server
+
+    key = os.environ.get(_KEY_VARIABLE) if api_key is None else api_key
+    # An empty key is most often a script's unset variable, and must not leave the server open.
+    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise InvalidValueError("the API key must be printable ASCII, not empty, with no spaces at its ends")
+    if not host:  # it would mean every address
+        raise InvalidValueError("--host is empty")
+    with listen(host, port) as listener:  # first, so that a port in use is refused before the long work
+        llm, name = _open(model, weights, cache_tokens, target, threads), name or model
+        server = make_server(llm, name, api_key=key, max_queue=max_queue, max_request_bytes=max_request_bytes)
+        address, port = listener.getsockname()[:2]
+        if key is None and not ipaddress.ip_address(address).is_loopback:
+            display.show_note(f"warning: with no API key, anyone who can reach {address} can use the model")
+        display.show(f"serving {name} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")
+        sys.stdout.flush()
+        server.run([listener])
+
+
+def _checked(**settings: Any) -> dict[str, Any]:
+    """Refuse before the long work, not after it."""
+    from tensorkiln.llm._sampling import Settings
+
+    Settings(**settings)
+    return settings
+
+
+def _open(model: str, weights: str, cache_tokens: int | None, target: str | None, threads: int | None) -> LLM:
+    from tensorkiln.llm import LLM
+
+    with display.progress() as report:
+        report("loading the model", 0, 1)
+        return LLM(model, weights, threads, target or "cpu", cache_tokens=cache_tokens)
+
+
+def _decoded(typed: bytes) -> str:
+    try:
+        return typed.decode(sys.stdin.encoding)
+    except UnicodeDecodeError as error:
+        raise InvalidValueError(f"standard input is not {error.encoding}, at byte {error.start}") from None
+
+
+def _read_turn() -> str | None:
+    if sys.stdin.isatty():
+        print("> ", end="", file=sys.stderr, flush=True)
+    line = sys.stdin.buffer.readline()
+    return _decoded(line).rstrip("\r\n") if line else None
+
+
+def _show_answer(generation: Generation) -> None:
+    with closing(generation):
+        start = time.perf_counter()
+        generation._wait(tokens=1)
+        first = time.perf_counter()
+        try:
+            for piece in generation:
+                display.show_piece(piece)
+        finally:
+            display.show_piece("\n")
+        end = time.perf_counter()
+    read, made = len(generation.completion.prompt_token_ids), len(generation.completion.token_ids)
+    # The step that reads the prompt also makes the first token.
+    rate = f", {(made - 1) / (end - first):.1f} tokens/s" if made > 1 else ""
+    display.show_note(
+        f"prompt: {display.count(read, 'token')}, {read / (first - start):.1f} tokens/s; "
+        f"answer: {display.count(made, 'token')}{rate}"
+    )

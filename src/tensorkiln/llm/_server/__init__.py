@@ -1,0 +1,5 @@
+"""Private. OpenAI's HTTP interface over an `LLM`."""
+
+from tensorkiln.llm._extra import require
+
+require("pydantic", "starlette", "uvicorn")

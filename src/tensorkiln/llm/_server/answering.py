@@ -1,0 +1,116 @@
+"""One HTTP request in the model: a place in the queue, a thread to wait on, and its client leaving."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from starlette.responses import JSONResponse, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from tensorkiln.base.errors import Error, FileError
+from tensorkiln.llm._model import LLM
+from tensorkiln.llm._requests import Generation
+from tensorkiln.llm._server.forms import GenerationForm
+from tensorkiln.llm._server.refusals import Refusal, as_refusal, error_body
+from tensorkiln.llm._server.replies import Body, TextReply
+
+Result = TypeVar("Result")
+
+
+class Answerer:
+    def __init__(self, llm: LLM, most_answers: int) -> None:
+        self._llm, self._most_answers, self._under_way = llm, most_answers, 0
+        # A thread for each, so that none is kept out of the batch by those that wait for their tokens.
+        self._threads = ThreadPoolExecutor(most_answers, "tensorkiln-request")
+
+    async def answer(
+        self, form: GenerationForm, reply: TextReply, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        with self._places(form.count_answers()):
+            generations = await self._in_thread(self._start, form)
+            watcher = asyncio.create_task(_close_on_disconnect(receive, generations))
+            try:
+                if form.stream:
+                    events = _events(self._chunks(generations, reply, form.stream_options.include_usage))
+                    headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+                    await StreamingResponse(events, headers=headers).stream_response(send)
+                else:
+                    for generation in generations:
+                        await self._in_thread(generation._wait)
+                    whole = reply.whole([each.completion for each in generations])
+                    await JSONResponse(whole)(scope, receive, send)
+            finally:
+                watcher.cancel()
+                _close(generations)
+
+    @contextmanager
+    def _places(self, count: int) -> Iterator[None]:
+        """Only the event loop's thread comes here, so the count needs no lock."""
+        if count > self._most_answers:
+            raise Refusal(400, f"this asks for {count} answers, but the queue holds {self._most_answers}")
+        if self._under_way + count > self._most_answers:
+            raise Refusal(
+                429, f"the queue of {self._most_answers} is full: try again later", code="queue_full"
+            )
+        self._under_way += count
+        try:
+            yield
+        finally:
+            self._under_way -= count
+
+    async def _in_thread(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.wrap_future(self._threads.submit(function, *arguments))
+
+    def _start(self, form: GenerationForm) -> list[Generation]:
+        generations: list[Generation] = []
+        try:
+            for prompt in form.prompts(self._llm):
+                generations.append(first := self._llm.stream(prompt, **form.settings(0)))
+                tokens = first.completion.prompt_token_ids
+                generations += (self._llm.stream(tokens, **form.settings(n)) for n in range(1, form.n))
+        except Error as error:
+            _close(generations)
+            if isinstance(error, FileError):  # its message has the server's paths
+                raise Refusal(400, "the model's tokenizer is missing: a prompt must be token ids") from None
+            raise Refusal(400, str(error)) from None
+        return generations
+
+    async def _chunks(
+        self, generations: list[Generation], reply: TextReply, with_usage: bool
+    ) -> AsyncIterator[Body]:
+        for index, generation in enumerate(generations):
+            for chunk in reply.opening(index):
+                yield chunk
+            while piece := await self._in_thread(next, generation, ""):
+                yield reply.chunk(index, piece)
+            yield reply.chunk(index, "", generation.completion.finish_reason)
+        if with_usage:
+            yield reply.usage_chunk([each.completion for each in generations])
+
+
+async def _events(chunks: AsyncIterator[Body]) -> AsyncIterator[str]:
+    try:
+        async for chunk in chunks:
+            yield f"data: {json.dumps(chunk)}\n\n"
+    except Exception as error:  # the status has been sent, so the error is an event
+        logging.getLogger("uvicorn.error").exception("a streamed answer failed")
+        yield f"data: {json.dumps(error_body(as_refusal(error)))}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+async def _close_on_disconnect(receive: Receive, generations: list[Generation]) -> None:
+    """A failed write would tell too late: a request that waits, or doesn't stream, writes nothing."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    _close(generations)
+
+
+def _close(generations: list[Generation]) -> None:
+    for generation in generations:
+        generation.close()

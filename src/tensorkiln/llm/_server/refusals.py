@@ -1,0 +1,37 @@
+"""Errors, in OpenAI's form."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+_TYPES = {429: "rate_limit_error", 500: "server_error"}
+# Uvicorn hangs up after an exception, so the client must not send its next request there.
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 500: {"Connection": "close"}}
+
+
+class Refusal(HTTPException):
+    def __init__(
+        self, status: int, message: str, *, param: str | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(status, message, _HEADERS.get(status))
+        self.param, self.code = param, code
+
+
+def as_refusal(error: Exception) -> HTTPException:
+    """The words of an unforeseen error are for the server's log, not for a client."""
+    return error if isinstance(error, HTTPException) else Refusal(500, "the server failed; its log says why")
+
+
+def error_body(refusal: HTTPException) -> dict[str, Any]:
+    details = {name: getattr(refusal, name, None) for name in ("param", "code")}
+    kind = _TYPES.get(refusal.status_code, "invalid_request_error")
+    return {"error": {"message": refusal.detail, "type": kind, **details}}
+
+
+async def error_response(request: Request, error: Exception) -> JSONResponse:
+    refusal = as_refusal(error)
+    return JSONResponse(error_body(refusal), refusal.status_code, refusal.headers)
