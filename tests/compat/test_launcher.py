@@ -56,7 +56,7 @@ def test_a_system_s_name_gives_the_very_facade(name):
     ("statement", "builtin", "name"),
     [
         ("import tensorrt_llm.models", ImportError, "tensorrt_llm.models"),
-        ("from tensorrt_llm import LLM", ImportError, "tensorrt_llm.LLM"),
+        ("from tensorrt_llm import AutoConfig", ImportError, "tensorrt_llm.AutoConfig"),
         ("from tensorrt_llm.builder import build", ImportError, "tensorrt_llm.builder.build"),
         ("import tensorrt; tensorrt.OnnxParser", AttributeError, "tensorrt.OnnxParser"),
     ],

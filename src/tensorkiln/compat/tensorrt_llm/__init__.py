@@ -1,4 +1,4 @@
-"""TensorRT-LLM's engine-building interface. A network is a graph, and its engine an engine file."""
+"""TensorRT-LLM's `LLM`, and its engine-building interface, where a network is a graph."""
 
 from tensorkiln.compat._missing import not_offered
 from tensorkiln.compat.tensorrt_llm import _utils, functional, plugin, runtime
@@ -13,6 +13,7 @@ from tensorkiln.compat.tensorrt_llm._utils import (
 )
 from tensorkiln.compat.tensorrt_llm.builder import Builder, BuilderConfig
 from tensorkiln.compat.tensorrt_llm.functional import constant
+from tensorkiln.compat.tensorrt_llm.llmapi import LLM, RequestOutput, SamplingParams
 from tensorkiln.compat.tensorrt_llm.logger import logger
 from tensorkiln.compat.tensorrt_llm.module import Module
 from tensorkiln.compat.tensorrt_llm.network import Network, net_guard
@@ -21,11 +22,14 @@ from tensorkiln.compat.tensorrt_llm.parameter import Parameter
 __version__ = "1.0.0"  # the release whose interface this follows
 
 __all__ = [
+    "LLM",
     "Builder",
     "BuilderConfig",
     "Module",
     "Network",
     "Parameter",
+    "RequestOutput",
+    "SamplingParams",
     "Tensor",
     "_utils",
     "constant",
