@@ -164,7 +164,7 @@ def test_a_newer_format_is_refused(saved):
 def test_an_unknown_operator_is_named(saved):
     edit(saved, "graph.json", lambda graph: graph | {"nodes": [graph["nodes"][0] | {"op": "mystery"}]})
     with pytest.raises(tk.Error, match="no operator 'mystery'"):
-        tk.load(saved)
+        tk.load(saved, recompile=True)
 
 
 def test_a_program_can_name_only_its_own_classes():
@@ -190,7 +190,7 @@ def test_a_flipped_bit_is_refused_or_harmless(saved):
             its_graph, its_build, _ = engine_file.read(damaged)
         except tk.Error:
             continue
-        assert tk.ir.structurally_equal(its_graph, graph)
+        assert tk.ir.structurally_equal(its_graph(), graph())
         assert (its_build.program, its_build.code) == (built.program, built.code)
 
 

@@ -49,8 +49,11 @@ _BOOKKEEPING = frozenset({"load", "store", "constant", "index", "holds"})
 class Engine:
     """Made by `compile` and `load`. Any number of threads may run it at once."""
 
-    def __init__(self, graph: Graph, build: Build, backend: Backend, threads: int | None) -> None:
-        self._graph, self._build, self._threads = graph, build, threads
+    def __init__(
+        self, graph: engine_file.GraphSource, build: Build, backend: Backend, threads: int | None
+    ) -> None:
+        self._source, self._build, self._threads = graph, build, threads
+        self._defaults = graph._defaults if isinstance(graph, Graph) else None
         self._input_names, self._output_names = list(self.inputs), list(self.outputs)
         self._obstacle = backend.obstacle()
         if self._obstacle is None:
@@ -60,6 +63,10 @@ class Engine:
         self._variant = functools.lru_cache(_KEPT_VARIANTS)(
             functools.partial(_compile_variant, backend, threads)
         )
+
+    @property
+    def _graph(self) -> Graph:
+        return self._source if isinstance(self._source, Graph) else self._source()
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -118,7 +125,7 @@ class Engine:
         """The outputs by name. They are the caller's to keep; those named in `out` are written there."""
         if out is not None and not isinstance(out, Mapping):
             raise ArgumentError(f"out must be a dict from output names to arrays, not {type(out).__name__}")
-        if self._graph._defaults and (variant := self._variant_for(feeds)):
+        if self._defaults and (variant := self._variant_for(feeds)):
             return variant.run(feeds, out)
         results, outputs = self._execute(self._in_order(feeds), out), {}
         for number, name in enumerate(self._output_names):  # plain loops are the quickest for a few items
@@ -150,7 +157,7 @@ class Engine:
 
     def _variant_for(self, feeds: Mapping[str, Any]) -> Engine | None:
         """The engine that takes as inputs the defaults which these feeds override, if they override any."""
-        if (defaults := self._graph._defaults) is None or not isinstance(feeds, Mapping):
+        if (defaults := self._defaults) is None or not isinstance(feeds, Mapping):
             return None
         return self._variant(defaults, names) if (names := overridden(defaults, feeds)) else None
 

@@ -7,7 +7,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.rewrite import rewrite, rule
 from tensorkiln.passes.simplify import RULES
-from tensorkiln.symbolic import ceil_div, product
+from tensorkiln.symbolic import Size, ceil_div, minimum, product
 
 _PIECE = 4096  # elements at most. It never depends on the number of threads, so neither does the result.
 _LONG = 16 * _PIECE
@@ -28,8 +28,9 @@ def reduce_in_pieces(node: Node) -> Node | None:
     if not is_long or rows != before * after or x.op is ops.reduce:  # the last is our own second step
         return None
     # A piece that divides the length spares the padding, and with it a mask on every load.
-    piece = next((each for each in range(_PIECE, _PIECE // 2, -32) if length % each == 0), _PIECE)
+    piece: Size = next((each for each in range(_PIECE, _PIECE // 2, -32) if length % each == 0), _PIECE)
     pieces = ceil_div(length, piece)
+    piece = minimum(piece, length)  # a symbolic length may turn out to be short
     flat = ops.reshape(ops.astype(x, dtypes.computed_as(x.dtype)), (before, length, after))
     widths = [(0, 0), (0, pieces * piece - length), (0, 0)]
     padded = ops.constant_pad(flat, widths, dtypes.reduction_identity(kind, x.dtype))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import mmap
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -21,6 +21,8 @@ from tensorkiln.ir import Graph
 from tensorkiln.program.protocols import Backend
 
 FORMAT = 1
+
+GraphSource = Graph | Callable[[], Graph]
 
 
 def write(file: BinaryIO, graph: Graph, built: Build) -> None:
@@ -54,7 +56,7 @@ def read(
     target: str | None = None,
     recompile: bool = False,
     progress: Progress = lambda step, done, total: None,
-) -> tuple[Graph, Build, Backend]:
+) -> tuple[GraphSource, Build, Backend]:
     """What an engine is made of. The file's build is used if it fits, and otherwise made again."""
     archive = Archive(contents)
     backend = None if target is None else backend_for(target)
@@ -68,19 +70,33 @@ def read(
         family = manifest["target"].partition(":")[0] + "+tf32" * manifest["target"].endswith("+tf32")
         with archive.read_early("weights.bin") as weights:
             arrays = ArrayReader(weights)
-            graph = decode_graph(_record(archive, "graph.json"), arrays)
+            record = _record(archive, "graph.json")
             if not recompile and manifest["fingerprint"] == build_fingerprint():
                 saved = backend_for(decode(_record(archive, "build/target.json")))
                 if saved.obstacle() is None if backend is None else saved.target == backend.target:
-                    return graph, _saved_build(archive, arrays, saved), saved
+                    built = _saved_build(archive, arrays, saved)
+                    return _saved_graph(record, arrays, built), built, saved
+            graph = decode_graph(record, arrays)
         backend = backend or backend_for(family)
         return graph, build(graph, backend, progress), backend
+
+
+def _saved_graph(record: Any, arrays: ArrayReader, built: Build) -> GraphSource:
+    """Most engines need their graph only to be saved again. Defaults and host steps are needed at once."""
+
+    def graph() -> Graph:
+        with _distrusting():
+            return decode_graph(record, arrays)
+
+    is_needed = "defaults" in record or any(stage.host_step for stage in built.program.stages)
+    return graph() if is_needed else graph
 
 
 def _saved_build(archive: Archive, arrays: ArrayReader, backend: Backend) -> Build:
     record = _record(archive, "build/program.json")
     code = {name: bytes(archive.read(f"build/{number}.bin")) for number, name in enumerate(record["units"])}
-    return Build(backend.target, decode(record["program"]), decode_graph(record["weights"], arrays), code)
+    recipes = decode_graph(record["weights"], arrays, is_trusted=True)
+    return Build(backend.target, decode(record["program"]), recipes, code)
 
 
 def _record(archive: Archive, name: str) -> Any:

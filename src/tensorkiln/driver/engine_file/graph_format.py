@@ -99,8 +99,9 @@ def _encode_check(check: Check) -> dict[str, Any]:
     return {"any": choices, "complaint": check.complaint}
 
 
-def decode_graph(record: dict[str, Any], arrays: ArrayReader) -> Graph:
-    graph = _GraphReader(arrays, dict(record["sizes"])).graph(record)
+def decode_graph(record: dict[str, Any], arrays: ArrayReader, *, is_trusted: bool = False) -> Graph:
+    """A file whose code is going to run is trusted anyway, so its arguments need no second look."""
+    graph = _GraphReader(arrays, dict(record["sizes"]), is_trusted).graph(record)
     if (defaults := record.get("defaults")) is not None:
         values = {name: arrays.read(array) for name, array in defaults["values"].items()}
         overridable = decode_graph(defaults["graph"], arrays)
@@ -109,8 +110,8 @@ def decode_graph(record: dict[str, Any], arrays: ArrayReader) -> Graph:
 
 
 class _GraphReader:
-    def __init__(self, arrays: ArrayReader, sources: dict[str, int]) -> None:
-        self._arrays, self._sources = arrays, sources
+    def __init__(self, arrays: ArrayReader, sources: dict[str, int], is_trusted: bool) -> None:
+        self._arrays, self._sources, self._is_trusted = arrays, sources, is_trusted
         self._nodes: list[Node] = []
         self._symbols: dict[str, Symbol] = {}
 
@@ -139,7 +140,8 @@ class _GraphReader:
             )
         attrs = {name: self._attribute(value) for name, value in record["attrs"].items()}
         op, operands = REGISTRY[record["op"]], [self._earlier(number) for number in record["args"]]
-        _check_arguments(op, operands, attrs)
+        if not self._is_trusted:
+            _check_arguments(op, operands, attrs)
         return dataclasses.replace(op.apply(operands, attrs), origin=record["origin"])
 
     def _attribute(self, record: Any) -> Any:
@@ -199,7 +201,10 @@ def _check_arguments(op: Operator[...], operands: list[Node], attrs: dict[str, A
     if Trait.ELEMENTWISE in op.traits and len(names) != len(operands):
         raise ModelError(f"the engine file is malformed: {op.name} can't take {len(operands)} operands")
     # Some take operands as one list, and a node doesn't record which.
-    if all(signature.parameters[name].annotation != "Sequence[Operand]" for name in names):
+    parameters = (signature.parameters[name] for name in names)
+    if all(
+        each.annotation != "Sequence[Operand]" and each.kind is not each.VAR_POSITIONAL for each in parameters
+    ):
         call = signature.bind_partial()
         call.arguments.update(zip(names, operands, strict=False), **attrs)
         op.bind(*call.args, **call.kwargs)
