@@ -236,3 +236,15 @@ def test_a_failed_step_is_an_error_and_the_server_goes_on(tiny, client, monkeypa
         with pytest.raises(openai.APIError, match="the server failed"):
             list(client.completions.create(prompt="w5", stream=stream, **GREEDY))
     assert client.completions.create(prompt="w5", **GREEDY).usage.completion_tokens == 16
+
+
+def test_stopping_ends_the_answers_under_way(tiny, monkeypatch):
+    run = tiny.llm._batcher._run
+    monkeypatch.setattr(tiny.llm._batcher, "_run", lambda chunks: time.sleep(0.05) or run(chunks))
+    with serving(tiny.llm) as client:
+        asked = {"prompt": "w5", "max_tokens": 600, "ignore_eos": True}
+        connections = [post(client, asked | {"stream": stream}) for stream in (False, True)]
+        eventually(lambda: tiny.llm._batcher.census()[0] == 2)
+    for connection in connections:
+        with closing(connection):
+            assert b"the server is stopping" in connection.getresponse().read()

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from tensorkiln.base.errors import Error, FileError
 from tensorkiln.llm._model import LLM
-from tensorkiln.llm._requests import Generation
+from tensorkiln.llm._requests import Completion, Generation
 from tensorkiln.llm._server.forms import GenerationForm
 from tensorkiln.llm._server.refusals import Refusal, as_refusal, error_body
 from tensorkiln.llm._server.replies import Body, TextReply
@@ -28,13 +28,20 @@ class Answerer:
         self._llm, self._most_answers, self._under_way = llm, most_answers, 0
         # A thread for each, so that none is kept out of the batch by those that wait for their tokens.
         self._threads = ThreadPoolExecutor(most_answers, "tensorkiln-request")
+        self._stopping = asyncio.Event()
+
+    def stop(self) -> None:
+        """End every answer with an error, so that the server needn't wait for them."""
+        self._stopping.set()
 
     async def answer(
         self, form: GenerationForm, reply: TextReply, scope: Scope, receive: Receive, send: Send
     ) -> None:
         with self._places(form.count_answers()):
             generations = await self._in_thread(self._start, form)
-            watcher = asyncio.create_task(_close_on_disconnect(receive, generations))
+            watchers = [asyncio.create_task(each) for each in (_disconnect(receive), self._stopping.wait())]
+            for watcher in watchers:
+                watcher.add_done_callback(lambda _: _close(generations))
             try:
                 if form.stream:
                     events = _events(self._chunks(generations, reply, form.stream_options.include_usage))
@@ -43,10 +50,11 @@ class Answerer:
                 else:
                     for generation in generations:
                         await self._in_thread(generation._wait)
-                    whole = reply.whole([each.completion for each in generations])
+                    whole = reply.whole([_finished(each) for each in generations])
                     await JSONResponse(whole)(scope, receive, send)
             finally:
-                watcher.cancel()
+                for watcher in watchers:
+                    watcher.cancel()
                 _close(generations)
 
     @contextmanager
@@ -89,7 +97,7 @@ class Answerer:
                 yield chunk
             while piece := await self._in_thread(next, generation, ""):
                 yield reply.chunk(index, piece)
-            yield reply.chunk(index, "", generation.completion.finish_reason)
+            yield reply.chunk(index, "", _finished(generation).finish_reason)
         if with_usage:
             yield reply.usage_chunk([each.completion for each in generations])
 
@@ -99,16 +107,22 @@ async def _events(chunks: AsyncIterator[Body]) -> AsyncIterator[str]:
         async for chunk in chunks:
             yield f"data: {json.dumps(chunk)}\n\n"
     except Exception as error:  # the status has been sent, so the error is an event
-        logging.getLogger("uvicorn.error").exception("a streamed answer failed")
+        if not isinstance(error, Refusal):
+            logging.getLogger("uvicorn.error").exception("a streamed answer failed")
         yield f"data: {json.dumps(error_body(as_refusal(error)))}\n\n"
     yield "data: [DONE]\n\n"
 
 
-async def _close_on_disconnect(receive: Receive, generations: list[Generation]) -> None:
+async def _disconnect(receive: Receive) -> None:
     """A failed write would tell too late: a request that waits, or doesn't stream, writes nothing."""
     while (await receive())["type"] != "http.disconnect":
         pass
-    _close(generations)
+
+
+def _finished(generation: Generation) -> Completion:
+    if (completion := generation.completion).finish_reason == "cancelled":  # or nobody is left to read this
+        raise Refusal(503, "the server is stopping")
+    return completion
 
 
 def _close(generations: list[Generation]) -> None:

@@ -25,7 +25,7 @@ from tensorkiln.llm._server.forms import ChatForm, CompletionForm, GenerationFor
 from tensorkiln.llm._server.refusals import Refusal, error_response
 from tensorkiln.llm._server.replies import ChatReply, TextReply
 
-_GRACE_SECONDS = 2  # for answers under way when the server is told to stop
+_GRACE_SECONDS = 2  # for clients that are slow to send or read when the server is told to stop
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -72,11 +72,21 @@ def make_server(
     guards = [] if api_key is None else [Middleware(_KeyCheck, key=api_key)]
     handlers: dict[Any, Any] = {HTTPException: error_response, Exception: error_response}
     app = Starlette(routes=routes, middleware=guards, exception_handlers=handlers)
-    return uvicorn.Server(
-        uvicorn.Config(
-            app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=_GRACE_SECONDS
+    return _Server(app, answerer)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: ASGIApp, answerer: Answerer) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=_GRACE_SECONDS
+            )
         )
-    )
+        self._answerer = answerer
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._answerer.stop()
+        await super().shutdown(sockets)
 
 
 class _KeyCheck:

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-_TYPES = {429: "rate_limit_error", 500: "server_error"}
+_TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 # Uvicorn hangs up after an exception, so the client must not send its next request there.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 500: {"Connection": "close"}}
 
