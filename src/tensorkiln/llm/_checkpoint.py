@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub.constants
 import safetensors
 
 from tensorkiln.base import dtypes
@@ -39,13 +40,11 @@ def find_folder(name: str | os.PathLike[str]) -> Path:
     """The folder itself, or a model on the Hugging Face hub, which is asked only if it isn't here yet."""
     if Path(name).is_dir():
         return Path(name)
-    import huggingface_hub  # slow to import
-
     repository = os.fspath(name)
+    # The cache's layout is documented, and importing the hub's client takes as long as loading a model.
+    home = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
     with suppress(OSError, ValueError):
-        folder = Path(
-            huggingface_hub.snapshot_download(repository, allow_patterns=_FILES, local_files_only=True)
-        )
+        folder = home / "snapshots" / (home / "refs" / "main").read_text()
         if all(
             path.exists()
             for path in (folder / "config.json", folder / "tokenizer.json", *weight_files(folder))

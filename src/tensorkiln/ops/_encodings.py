@@ -41,11 +41,18 @@ def _encoded_shape(
 
 
 def _encode(codes: Array, *headers: Array, bits: int, group: int, unit: int, nbytes: int) -> Array:
-    width, units = codes.shape[-1], codes.size // codes.shape[-1] // unit
-    rows = np.ascontiguousarray(codes).reshape(-1, group, width)
-    body = rows[:, 0] & 15 | rows[:, 1] << 4 if bits == 4 else np.stack(list(rows.swapaxes(0, 1)), -1)
-    parts = [np.ascontiguousarray(each).reshape(units, -1).view(np.uint8) for each in (*headers, body)]
-    return np.concatenate(parts, axis=1).ravel()
+    *leading, depth, width = codes.shape
+    units = (*leading, depth // unit)
+    encoded, used = np.empty((*units, nbytes * width), np.uint8), 0
+    for header in headers:
+        encoded[..., used : (used := used + header.itemsize * width)].view(header.dtype)[...] = header
+    body, rows = encoded[..., used:].view(codes.dtype), codes.reshape(*units, unit // group, group, width)
+    if bits == 4:
+        np.bitwise_or(rows[..., 0, :] & 15, rows[..., 1, :] * 16, out=body.reshape(*units, -1, width))
+    else:
+        for place in range(group):
+            body.reshape(*units, -1, width, group)[..., place] = rows[..., place, :]
+    return encoded.ravel()
 
 
 @primitive(
