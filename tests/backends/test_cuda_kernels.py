@@ -114,3 +114,8 @@ def test_attention_over_pages_stops_at_the_longest_length():
     values[pages[0, 8]] = values[pages[1]] = np.nan  # in blocks of keys that no query sees
     assert_close(engine(queries, keys, values, pages, lengths), np.nan_to_num(weights) @ all_values)
     assert ptx_of(engine, Kind.ATTENTION)
+
+
+def test_an_interpreted_engine_is_rebuilt_for_the_interpreter(tmp_path):
+    tk.compile(graph_of(lambda x: -x, (4,)), target=INTERPRETER).save(tmp_path / "negate.kiln")
+    assert tk.load(tmp_path / "negate.kiln", recompile=True).target == INTERPRETER

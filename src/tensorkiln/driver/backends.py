@@ -21,6 +21,13 @@ def backend_for(target: str | Target) -> Backend:
     raise InvalidValueError(f'target must be "cpu", "cuda" or a name such as "cpu:avx2", not {name!r}')
 
 
+def on_this_machine(name: str) -> str:
+    """The target to rebuild for: the same kind, with the same arithmetic, on whatever processor is here."""
+    if name.startswith("cuda:interpreter"):
+        return name
+    return name.partition(":")[0] + "+tf32" * name.endswith("+tf32")
+
+
 def can_run(target: str) -> bool:
     try:
         return backend_for(target).obstacle() is None

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from tensorkiln.base.errors import Error, InternalError, ModelError, OutOfMemoryError, UnsupportedError
-from tensorkiln.driver.backends import backend_for
+from tensorkiln.driver.backends import backend_for, on_this_machine
 from tensorkiln.driver.engine_file.archive import Archive, member
 from tensorkiln.driver.engine_file.arrays import ArrayReader, ArrayWriter
 from tensorkiln.driver.engine_file.graph_format import decode_graph, encode_graph
@@ -67,7 +67,7 @@ def read(
                 f"the engine file has format {manifest['format']}, from tensorkiln {manifest['version']}, "
                 f"but tensorkiln {VERSION} reads formats up to {FORMAT}: upgrade it"
             )
-        family = manifest["target"].partition(":")[0] + "+tf32" * manifest["target"].endswith("+tf32")
+        family = on_this_machine(manifest["target"])
         with archive.read_early("weights.bin") as weights:
             arrays = ArrayReader(weights)
             record = _record(archive, "graph.json")
