@@ -109,7 +109,8 @@ class Gpu:
         """An executable graph of what `launch` queues on the stream that it is given."""
         api = self.api
         with self.lock:
-            self._postponed = postponed = []
+            postponed: list[Callable[[], object]] = []
+            self._postponed = postponed
             try:
                 mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
                 self.call(api.cuStreamBeginCapture, self._recorder, mode)
