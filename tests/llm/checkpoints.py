@@ -42,6 +42,12 @@ def save_seeded(name, folder, dtype=torch.float32, **options):
     )
 
 
+def is_greedy(model, prompt, made):
+    """Whether each token is the best after those before it, which one pass shows."""
+    logits = model(torch.tensor([[*prompt, *made[:-1]]]), logits_to_keep=len(made)).logits[0]
+    return logits.argmax(-1).tolist() == made
+
+
 def greedy(model, prompt, count):
     tokens = list(prompt)
     for _ in range(count):

@@ -9,7 +9,7 @@ import transformers
 
 import tensorkiln as tk
 from tensorkiln.llm import LLM
-from tests.llm.checkpoints import CONFIGS, greedy, save_seeded
+from tests.llm.checkpoints import CONFIGS, greedy, is_greedy, save_seeded
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 
@@ -59,7 +59,8 @@ def test_real_models_answer_as_in_transformers(name):
     prompts = ["The capital of France is", "A compiler turns a trained model into native code. " * 8, "1"]
     together = llm.generate(prompts, max_tokens=12, **GREEDY)
     for prompt, completion in zip(prompts, together, strict=True):
-        assert completion.token_ids == greedy(model, tokenizer(prompt).input_ids, 12)
+        assert len(completion.token_ids) == 12
+        assert is_greedy(model, tokenizer(prompt).input_ids, completion.token_ids)
         assert completion.text == tokenizer.decode(completion.token_ids, skip_special_tokens=True)
         assert llm.generate(prompt, max_tokens=12, **GREEDY) == [completion]
     if tokenizer.chat_template:

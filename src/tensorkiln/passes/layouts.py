@@ -15,7 +15,6 @@ from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.rewrite import rewrite, rule
 from tensorkiln.passes.constants import scalar_of
 from tensorkiln.passes.simplify import RULES
-from tensorkiln.symbolic import product
 
 # For each operator that a permutation can pass, the attributes that have one entry an axis.
 _PER_AXIS = {
@@ -53,7 +52,8 @@ def _in_layout(node: Node, axes: tuple[int, ...]) -> Node:
 
 @rule(on=Trait.ELEMENTWISE)
 def permute_after_elementwise(node: Node) -> Node | None:
-    large = [arg for arg in node.args if arg.ndim == node.ndim and product(arg.shape) == product(node.shape)]
+    # Not by their products: a symbolic size may be stretched, though it hardly ever is.
+    large = [arg for arg in node.args if arg.ndim == node.ndim and arg.shape.count(1) == node.shape.count(1)]
     layouts = {_layout_of(arg) for arg in large}
     if len(layouts) != 1 or (axes := layouts.pop()) is None:
         return None

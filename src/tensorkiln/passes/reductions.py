@@ -15,7 +15,18 @@ _FEW_ROWS = 8
 
 
 def split_long_reductions(graph: Graph) -> Graph:
-    return rewrite(graph, (*RULES, reduce_in_pieces))
+    return rewrite(graph, (*RULES, reduce_whole_as_stored, reduce_in_pieces))
+
+
+@rule(on=ops.reduce)
+def reduce_whole_as_stored(node: Node) -> Node | None:
+    """A reduction of all elements doesn't care how a view has arranged them."""
+    source, is_permuted = node.args[0], False
+    while source.op in (ops.reshape, ops.permute_dims):
+        source, is_permuted = source.args[0], is_permuted or source.op is ops.permute_dims
+    if not is_permuted or product(node.shape) != 1:
+        return None
+    return ops.reshape(ops.reduce(source, node.attrs["kind"], range(source.ndim)), node.shape)
 
 
 @rule(on=ops.reduce)

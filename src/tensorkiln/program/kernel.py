@@ -12,7 +12,7 @@ from tensorkiln.base.dtypes import DType
 from tensorkiln.base.lazy import cached_property
 from tensorkiln.program.encoding import Encoding
 from tensorkiln.program.scalar import Instruction
-from tensorkiln.symbolic import Size, Symbol, symbols_of
+from tensorkiln.symbolic import Size, Symbol, stride_along, symbols_of
 
 
 class Kind(enum.Enum):
@@ -67,6 +67,12 @@ def extent(axis: Symbol) -> Size:
 
 def extents(axes: Iterable[Symbol]) -> tuple[Size, ...]:
     return tuple(map(extent, axes))
+
+
+def walks_as_one(indices: Iterable[Size], high: Symbol, low: Symbol) -> bool:
+    """Whether every index treats two neighbouring axes as one long axis."""
+    strides = ((stride_along(index, high), stride_along(index, low)) for index in indices)
+    return all(step is not None and leap == step * extent(low) for leap, step in strides)
 
 
 @dataclass(frozen=True)

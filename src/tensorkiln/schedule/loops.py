@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tensorkiln.program.kernel import Axes, Kernel, Kind, Loops, extent
+from tensorkiln.program.kernel import Axes, Kernel, Kind, Loops, extent, walks_as_one
 from tensorkiln.program.scalar import Instruction
 from tensorkiln.symbolic import Size, Symbol, provably, stride_along, substitute, symbols_of
 from tensorkiln.symbolic.expr import Atom, Call, atoms_of, from_terms, terms_of
@@ -86,8 +86,7 @@ def _merge_two_axes(kernel: Kernel, role: str) -> Kernel | None:
     axes: Axes = getattr(kernel.loops, role)
     indices = {each.index for each in kernel.body}
     for number, (high, low) in enumerate(itertools.pairwise(axes)):
-        strides = ((stride_along(index, high), stride_along(index, low)) for index in indices)
-        if all(step is not None and leap == step * extent(low) for leap, step in strides):
+        if walks_as_one(indices, high, low):
             merged = Symbol(f"{high} {low}", extent(high) * extent(low))
             return _with_axes(
                 kernel, role, (*axes[:number], merged, *axes[number + 2 :]), {high: 0, low: merged}

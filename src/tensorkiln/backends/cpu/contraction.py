@@ -6,21 +6,24 @@ padding points at zeros.
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Iterable
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tensorkiln.backends.cpu.blocking import SLAB, BlockingFunction, Product
 from tensorkiln.backends.cpu.code import SharedFunction
 from tensorkiln.backends.cpu.decoding import DecodingFunctions
-from tensorkiln.backends.cpu.frame import Frame
+from tensorkiln.backends.cpu.frame import Frame, ceil_div
 from tensorkiln.backends.cpu.panels import pack_panel
 from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.tiles import TileFunction
 from tensorkiln.backends.cpu.traversal import instruction_count
 from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base.dtypes import int64, uint8
-from tensorkiln.program.kernel import Kernel, extent, extents
+from tensorkiln.program.kernel import Axes, Kernel, extent, extents, walks_as_one
 from tensorkiln.program.protocols import Call
 from tensorkiln.program.target import Target
 from tensorkiln.symbolic import Symbol, evaluate, product, stride_along
@@ -100,15 +103,32 @@ class _Contraction:
     def _fill_table(
         self, scope: Scope, first_row: Reg, rows: Reg, first_tap: Reg, end_tap: Reg, start: Reg, table: Reg
     ) -> None:
-        code = scope.code
-        for row in code.range(0, rows):
-            at_row = scope.at(self.loops.rows, first_row + row).at([self.run], start)
-            for tap in code.range(first_tap, end_tap) if self.taps else [first_tap]:
-                place = at_row.at(self.taps, tap)
-                address = place.address(self.lhs)
-                for guard in self.kernel.body[self.lhs].args:
-                    address = address.unless(~place.value(guard), code.zeros(self.dtype, SLAB))
-                (table.as_pointer(int64) + (tap - first_tap) * self.tile.rows + row).store(address.address)
+        """Most tiles lie on one line of the image and reach no padding. Their rows are then evenly spaced."""
+        code, load, (*lines, along) = scope.code, self.kernel.body[self.lhs], self.loops.rows
+        scope, stride = scope.at([self.run], start), stride_along(load.index, along)
+        length = scope.size(extent(along))
+        line = first_row // length if lines else code.constant(0)
+        on_line, position = scope.at(lines, line), first_row - line * length
+        ends = [on_line.at([along], each) for each in (position, position + rows - 1)]
+        for tap in code.range(first_tap, end_tap) if self.taps else [first_tap]:
+            entries = table.as_pointer(int64) + (tap - first_tap) * self.tile.rows
+            at_ends = [each.at(self.taps, tap) for each in ends]
+            guards = (each.value(guard) for each in at_ends for guard in load.args)
+            is_even = functools.reduce(operator.and_, guards, position + rows <= length)
+            # A matrix has no other kind of tile.
+            is_plain = stride is not None and not lines and not load.args
+            for is_usual in [is_plain] if stride is None or is_plain else code.either(is_even):
+                if is_usual and stride is not None:
+                    address, step = at_ends[0].address(self.lhs), scope.size(stride)
+                    for row in range(self.tile.rows):
+                        (entries + row).store((address + step * row).address)
+                    continue
+                for row in code.range(0, rows):
+                    place = scope.at(self.loops.rows, first_row + row).at(self.taps, tap)
+                    address = place.address(self.lhs)
+                    for guard in load.args:
+                        address = address.unless(~place.value(guard), code.zeros(self.dtype, SLAB))
+                    (entries + row).store(address.address)
 
     def _find_panel(
         self, scope: Scope, column: Reg, first_tap: Reg, end_tap: Reg, start: Reg, stop: Reg, copy: Reg
@@ -144,18 +164,33 @@ class _Contraction:
         unrolled = self._unrolled_columns(scope, first_column)
         for each in unrolled or [scope]:
             each.hoist(stores)
-        for row in scope.code.range(0, rows):
+        for row, bind in self._rows_of_tile(scope, first_row, rows):
             if unrolled:
-                places: Iterable[Scope] = (each.at(self.loops.rows, first_row + row) for each in unrolled)
+                places: Iterable[Scope] = map(bind, unrolled)
             else:
-                places = scope.at(self.loops.rows, first_row + row).vectors(
-                    self.column, first_column, stop, lanes
-                )
+                places = bind(scope).vectors(self.column, first_column, stop, lanes)
             for place in places:
                 assert place.lanes is not None
                 within = row * self.tile.columns + (place.lanes.start - first_column)
                 place.provide(self.dot, (sums.as_pointer(self.dtype) + within).load(lanes))
                 place.run(stores)
+
+    def _rows_of_tile(
+        self, scope: Scope, first: Reg, rows: Reg
+    ) -> Iterator[tuple[Reg, Callable[[Scope], Scope]]]:
+        """Each row's number in the tile, and what binds a scope to it. It divides at most once a line."""
+        code, axes = scope.code, self.loops.rows
+        epilogue = self.kernel.cone(self.kernel.find("store"), known=[self.dot])
+        indices = [self.kernel.body[position].index for position in epilogue]
+        if all(walks_as_one(indices, *pair) for pair in itertools.pairwise(axes)):
+            for row in code.range(0, rows):
+                yield row, operator.methodcaller("at", axes, first + row)
+            return
+        length = scope.size(extent(axes[-1]))
+        for line in code.range(first // length, ceil_div(first + rows, length)):
+            offset = line * length - first
+            for row in code.range(offset.max(0), (offset + length).min(rows)):
+                yield row, functools.partial(_at_row, axes=axes, line=line, position=row - offset)
 
     def _unrolled_columns(self, scope: Scope, first: Reg) -> list[Scope]:
         """A scope for each vector of a tile's row, if all tiles are alike and a loop would cost as much as
@@ -171,3 +206,7 @@ class _Contraction:
             )
             for offset in range(0, count, lanes)
         ]
+
+
+def _at_row(scope: Scope, axes: Axes, line: Reg, position: Reg) -> Scope:
+    return scope.at(axes[:-1], line).at(axes[-1:], position)

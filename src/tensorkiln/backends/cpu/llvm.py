@@ -59,8 +59,10 @@ def host() -> tuple[str, frozenset[str]]:
 
 def _machine(target: Target) -> Any:
     _initialize()
+    # Many x86 processors divide 32 bits three times as fast as 64, so it pays to check which is needed.
+    features = target.features + ",+idivq-to-divl" * target.triple.startswith("x86_64")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, opt=2, reloc="pic", codemodel="small"
+        target.processor, features, opt=2, reloc="pic", codemodel="small"
     )
 
 
