@@ -130,4 +130,5 @@ def calls_to_compile(text):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_work_grows_linearly(shape):
     _, small, large = (calls_to_compile(SHAPES[shape](n)) for n in (2, 8, 80))
-    assert large < 10.5 * small
+    # A chain's first step can be cheaper than the others, so linear work may grow a little over tenfold.
+    assert large < 11 * small
