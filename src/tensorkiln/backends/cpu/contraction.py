@@ -120,8 +120,8 @@ class _Contraction:
             for is_usual in [is_plain] if stride is None or is_plain else code.either(is_even):
                 if is_usual and stride is not None:
                     address, step = at_ends[0].address(self.lhs), scope.size(stride)
-                    for row in range(self.tile.rows):
-                        (entries + row).store((address + step * row).address)
+                    for index in range(self.tile.rows):
+                        (entries + index).store((address + step * index).address)
                     continue
                 for row in code.range(0, rows):
                     place = scope.at(self.loops.rows, first_row + row).at(self.taps, tap)
