@@ -21,6 +21,27 @@ from tensorkiln.ops._requirements import check_choice
 from tensorkiln.ops._rules import Require, broadcast_shapes, check_axis, same_dtype, tensor_rule
 from tensorkiln.ops._scalar import abs, erf, exp, expm1, log, log1p, maximum, minimum, where
 
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_softmax",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "softsign",
+]
+
 P = ParamSpec("P")
 
 SELU_ALPHA = 1.6732632423543772

@@ -18,6 +18,8 @@ from tensorkiln.ops._rules import check_dtype
 from tensorkiln.ops._scalar import where
 from tensorkiln.symbolic import Size, equal, maximum
 
+__all__ = ["scaled_dot_product_attention"]
+
 
 @inlined
 def scaled_dot_product_attention(

@@ -15,6 +15,8 @@ from tensorkiln.ops._slices import Span, sliced
 from tensorkiln.ops._views import broadcast_to, permute_dims, reshape
 from tensorkiln.symbolic import equal, product
 
+__all__ = ["broadcast_arrays", "expand_dims", "flatten", "flip", "matrix_transpose", "moveaxis", "squeeze"]
+
 
 def reshaped(x: Value, shape: Shape) -> Value:
     """`reshape`, with no node that does nothing."""

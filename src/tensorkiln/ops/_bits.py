@@ -13,6 +13,8 @@ from tensorkiln.ops._composite import composite
 from tensorkiln.ops._operands import Operand, as_value, cast
 from tensorkiln.ops._rules import check_dtype, like_input, same_shape, tensor_rule
 
+__all__ = ["bitcast", "bitwise_count", "count_leading_zeros"]
+
 
 def _reinterpreted(x: DType | None, *, dtype: DType) -> DType:
     check_dtype(x, NUMBERS | NARROW)

@@ -26,6 +26,17 @@ from tensorkiln.ops._slices import Span, sliced
 from tensorkiln.ops._windows import conv_channels_last
 from tensorkiln.symbolic import Size, ceil_div, equal, maximum, minimum, product
 
+__all__ = [
+    "conv",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+]
+
 
 def _operands(x: Operand, weight: Operand) -> tuple[Value, Value]:
     x, weight = promoted(x, weight)

@@ -23,6 +23,22 @@ from tensorkiln.ops._scalar import ceil, equal, maximum, where
 from tensorkiln.ops._views import iota
 from tensorkiln.symbolic import Expr, Size, at_least, ceil_div, provably
 
+__all__ = [
+    "arange",
+    "asarray",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
 
 def _dtype_or(default: DType, dtype: DTypeLike | None) -> DType:
     return default if dtype is None else dtypes.as_dtype(dtype)

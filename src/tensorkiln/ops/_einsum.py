@@ -20,6 +20,8 @@ from tensorkiln.ops._rules import with_size
 from tensorkiln.ops._views import iota
 from tensorkiln.symbolic import broadcast, equal
 
+__all__ = ["einsum"]
+
 _SUBSCRIPTS = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 

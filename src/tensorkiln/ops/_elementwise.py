@@ -16,6 +16,26 @@ from tensorkiln.ops._operands import Operand, as_value, cast, known_dtype, widen
 from tensorkiln.ops._rules import broadcasting, check_dtype, like_input
 from tensorkiln.ops._scalar import abs, copysign, equal, exp, log1p, maximum, minimum, not_equal, sqrt, where
 
+__all__ = [
+    "bitwise_invert",
+    "cbrt",
+    "clip",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "positive",
+    "reciprocal",
+    "rsqrt",
+    "sign",
+    "square",
+    "stop_gradient",
+]
+
 
 def _bind_stop_gradient(x: Operand, /) -> Arguments:
     """`x`, which `grad` and `vjp` take for a constant."""

@@ -15,6 +15,8 @@ from tensorkiln.ops._gather import COMBINERS
 from tensorkiln.ops._operands import Axes, Operand, as_axes, as_axis, as_value, known_rank
 from tensorkiln.ops._rules import Require, check_axis, same_dtype, tensor_rule
 
+__all__ = ["argsort", "reduce", "scan"]
+
 
 def as_kind(kind: str) -> str:
     if kind not in COMBINERS:

@@ -26,6 +26,8 @@ from tensorkiln.ops._rules import (
 from tensorkiln.ops._scalar import minimum
 from tensorkiln.symbolic import Symbol, any_of, at_least, equal, product
 
+__all__ = ["advanced_index", "index_put", "read_size"]
+
 COMBINERS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 

@@ -18,6 +18,8 @@ from tensorkiln.ops._views import iota
 from tensorkiln.symbolic import at_least
 from tensorkiln.symbolic import equal as same_size
 
+__all__ = ["gather", "gather_nd", "one_hot", "scatter", "scatter_nd", "take", "take_along_axis"]
+
 
 @inlined
 def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Value:

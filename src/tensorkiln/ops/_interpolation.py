@@ -26,6 +26,8 @@ from tensorkiln.ops._resampling import (
     pick_nearest,
 )
 
+__all__ = ["interpolate"]
+
 _NEAREST = {"nearest": "asymmetric", "nearest-exact": "tf_half_pixel_for_nn"}
 # Each with the number of spatial axes that it is for.
 _FILTERS: dict[str, tuple[int, Filter]] = {

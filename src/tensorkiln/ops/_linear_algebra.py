@@ -14,6 +14,8 @@ from tensorkiln.ops._reductions import folded
 from tensorkiln.ops._requirements import requiring
 from tensorkiln.symbolic import equal, product
 
+__all__ = ["linear", "tensordot", "vecdot"]
+
 
 @inlined
 def linear(x: Operand, /, weight: Operand, bias: Operand | None = None) -> Value:

@@ -18,6 +18,8 @@ from tensorkiln.ops._reductions import average
 from tensorkiln.ops._requirements import as_floats, requiring, requiring_shape, with_rank
 from tensorkiln.symbolic import equal
 
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
+
 
 @inlined
 def layer_norm(

@@ -21,6 +21,8 @@ from tensorkiln.ir.types import Shape, TensorType
 from tensorkiln.ops._rules import same_shape, tensor_rule
 from tensorkiln.symbolic import Expr
 
+__all__ = ["astype", "size_value"]
+
 Operand: TypeAlias = Value | ArrayLike | Expr
 Axes: TypeAlias = int | Sequence[int] | None
 

@@ -19,6 +19,8 @@ from tensorkiln.ops._views import constant_pad, iota
 from tensorkiln.ops._windows import Padding
 from tensorkiln.symbolic import Size
 
+__all__ = ["pad"]
+
 
 @inlined
 def pad(x: Operand, /, pad: Sequence[SizeLike], mode: str = "constant", value: Operand | None = 0) -> Value:

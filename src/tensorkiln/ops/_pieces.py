@@ -25,6 +25,8 @@ from tensorkiln.ops._slices import narrow
 from tensorkiln.ops._views import concat, iota
 from tensorkiln.symbolic import Expr, Size, equal, maximum
 
+__all__ = ["diff", "repeat", "roll", "split", "stack", "tile", "unstack"]
+
 
 @inlined
 def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Value:

@@ -31,6 +31,21 @@ from tensorkiln.ops._views import iota
 from tensorkiln.ops._windows import Padding, window_reduce
 from tensorkiln.symbolic import Size, ceil_div, product
 
+__all__ = [
+    "adaptive_avg_pool",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "avg_pool",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "max_pool",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+]
+
 
 @dataclass(frozen=True)
 class _Windows:

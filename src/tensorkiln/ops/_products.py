@@ -19,6 +19,8 @@ from tensorkiln.ops._scalar import less_equal, where
 from tensorkiln.ops._views import iota, reshape
 from tensorkiln.symbolic import equal
 
+__all__ = ["matmul"]
+
 
 def _multiplied(require: Require, a: Shape, b: Shape, *others: Shape, **attrs: Any) -> Shape:
     if not a or not b:

@@ -28,6 +28,8 @@ from tensorkiln.ops._scalar import round
 from tensorkiln.ops._slices import Span, sliced
 from tensorkiln.symbolic import ceil_div, equal
 
+__all__ = ["dequantize", "quantize"]
+
 _CODES = frozenset({dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16, dtypes.int32}) | (
     dtypes.NARROW - {dtypes.float8_e8m0fnu}
 )

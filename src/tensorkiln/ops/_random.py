@@ -24,6 +24,8 @@ from tensorkiln.ops._scalar import cos, log, sqrt, where
 from tensorkiln.ops._views import iota
 from tensorkiln.symbolic import product
 
+__all__ = ["randint", "random_normal", "random_uniform"]
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 _SECOND_STREAM = 2**63  # a counter that no position reaches

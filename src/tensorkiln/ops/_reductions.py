@@ -26,6 +26,24 @@ from tensorkiln.ops._scalar import equal, exp, log, maximum, sqrt, where
 from tensorkiln.ops._views import constant_pad, iota
 from tensorkiln.symbolic import at_least, product
 
+__all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
 
 def _shape_after(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
     kept = (axis for axis in range(len(shape)) if keepdims or axis not in axes)

@@ -21,6 +21,8 @@ from tensorkiln.ops._slices import narrow
 from tensorkiln.ops._views import constant_pad, iota
 from tensorkiln.symbolic import Size, at_least, provably
 
+__all__ = ["nonzero", "searchsorted", "sort", "topk"]
+
 _MOST_HALVINGS = 40  # enough for a terabyte of the smallest elements
 
 

@@ -15,6 +15,8 @@ from tensorkiln.ops._operands import Operand, as_value, promoted
 from tensorkiln.ops._rules import Require, broadcast_shapes, same_dtype, tensor_rule
 from tensorkiln.symbolic import equal
 
+__all__ = ["cholesky", "solve_triangular"]
+
 _FULL_FLOATS = same_dtype(dtypes.FLOATS - dtypes.HALVES)
 
 

@@ -17,6 +17,8 @@ from tensorkiln.ops._searching import nonzero
 from tensorkiln.ops._slices import narrow
 from tensorkiln.ops._views import constant_pad, iota
 
+__all__ = ["unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
 
 class UniqueAll(NamedTuple):
     values: Value

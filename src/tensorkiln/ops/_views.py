@@ -27,6 +27,8 @@ from tensorkiln.ops._operands import (
 from tensorkiln.ops._rules import Require, check_axis, require_stretch, same_dtype, tensor_rule, with_size
 from tensorkiln.symbolic import Size, any_of, at_least, equal, product
 
+__all__ = ["broadcast_to", "concat", "constant_pad", "iota", "permute_dims", "reshape", "strided_slice"]
+
 _VIEW = Trait.MOVES | Trait.VIEW
 _SAME_DTYPE = same_dtype(dtypes.STORABLE)
 

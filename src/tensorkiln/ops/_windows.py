@@ -18,6 +18,8 @@ from tensorkiln.ops._operands import Operand, as_count, as_integer, as_value, as
 from tensorkiln.ops._rules import Require, same_dtype, tensor_rule
 from tensorkiln.symbolic import Size, at_least, equal
 
+__all__ = ["conv_channels_last", "window_reduce"]
+
 Padding: TypeAlias = "tuple[tuple[Size, Size], ...]"
 
 
