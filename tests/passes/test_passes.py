@@ -4,7 +4,7 @@ import pytest
 import tensorkiln as tk
 from tensorkiln import ops, passes
 from tensorkiln.ir import structurally_equal
-from tests.support import graph_of, noise
+from tests.support import assert_close, graph_of, noise, softmax
 
 SHAPE = ("n", 3, 4)
 
@@ -83,3 +83,23 @@ def test_an_input_of_known_rank_compiles_and_one_of_unknown_rank_does_not():
 def test_a_softmax_over_queries_is_not_attention():
     graph = graph_of(lambda x: ops.softmax(x @ x.mT, axis=-2) @ x, SHAPE)
     assert structurally_equal(passes.recognize_attention(graph), graph)
+
+
+@pytest.mark.parametrize(
+    "keys, weights, values",
+    [
+        ("float32", "float64", "float64"),
+        ("float64", "float32", "float32"),
+        ("float64", "float16", "float16"),
+        ("float64", "float64", "float16"),
+        ("int32", "float32", "float32"),
+        ("float32", "float32", "int16"),
+    ],
+)
+def test_attention_whose_parts_differ_in_dtype(keys, weights, values, target):
+    def attend(k, v):
+        return ops.astype(ops.softmax(ops.astype(k @ k.mT, weights) * 0.125), values) @ v
+
+    k, v = noise(20, 16, dtype=keys), noise(20, 16, dtype=values, seed=1)
+    engine = tk.compile(graph_of(attend, (k.shape, keys), (v.shape, values)), target=target)
+    assert_close(engine(k, v), softmax(k @ k.T * 0.125).astype(values) @ v, tolerance=3e-3)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorkiln import ops
+from tensorkiln.base import dtypes
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.node import attribute_to
 from tensorkiln.ir.operator import Trait
@@ -37,18 +38,17 @@ def fuse_attention(node: Node) -> Node | None:
     weights, values = node.args
     softmax, zero_nans = _strip_nan_guard(_before_rounding(weights))
     softmax = _before_rounding(softmax)
-    if (
-        softmax.op is not ops.softmax
-        or softmax.attrs["axis"] != softmax.ndim - 1
-        or not _is_head(values.shape[-1])
-    ):
+    if softmax.op is not ops.softmax or softmax.attrs["axis"] != softmax.ndim - 1:
         return None
     [scores] = softmax.args
-    fused = _with_inlined_product(scores)
-    if fused is None:
+    product, modifier = _find_product(scores)
+    if product is None or not _is_head(values.shape[-1]):
+        return None
+    # A kernel has one dtype for both products and the softmax between them.
+    if len({dtypes.computed_as(each.dtype) for each in (product, softmax, values)}) > 1:
         return None
     attended = attention(
-        fused,
+        _with_inlined_product(scores, product, modifier),
         values,
         *_lengths(scores) if zero_nans else (),
         causal=scores.op is causal_mask,
@@ -60,7 +60,7 @@ def fuse_attention(node: Node) -> Node | None:
 
 def _before_rounding(node: Node) -> Node:
     """Half-precision models take the softmax in float32."""
-    return node.args[0] if node.op is ops.astype and node.dtype.itemsize == 2 else node
+    return node.args[0] if node.op is ops.astype and node.dtype in dtypes.HALVES else node
 
 
 def _lengths(scores: Node) -> list[Node]:
@@ -94,27 +94,30 @@ def _spans(operand: Node, scores: Node) -> bool:
     )
 
 
-def _with_inlined_product(scores: Node) -> Node | None:
-    """`scores` rebuilt on `attention_scores`, if it is a short elementwise function of a product."""
-    modifier, product = [scores], None
-    for node in modifier:
+def _find_product(scores: Node) -> tuple[Node | None, set[Node]]:
+    """The product that `scores` is a short elementwise function of, and the nodes that may lie between."""
+    reached = [scores]
+    for node in reached:
         if node.op is ops.matmul and _is_head(node.args[0].shape[-1]):
-            product = node
-            break
-        if len(modifier) < _LONGEST_MODIFIER and (
-            Trait.ELEMENTWISE in node.op.traits or node.op is causal_mask
-        ):
-            seen = set(modifier)
-            modifier += [arg for arg in dict.fromkeys(node.args) if _spans(arg, scores) and arg not in seen]
-    if product is None:
-        return None
-    inside, new = set(modifier), {product: attention_scores(*product.args)}
+            return node, set(filter(_can_modify_scores, reached))
+        if len(reached) < _LONGEST_MODIFIER and _can_modify_scores(node):
+            seen = set(reached)
+            reached += [arg for arg in dict.fromkeys(node.args) if _spans(arg, scores) and arg not in seen]
+    return None, set()
+
+
+def _can_modify_scores(node: Node) -> bool:
+    return Trait.ELEMENTWISE in node.op.traits or node.op is causal_mask
+
+
+def _with_inlined_product(scores: Node, product: Node, modifier: set[Node]) -> Node:
+    """`scores` rebuilt on `attention_scores`."""
+    new = {product: attention_scores(*product.args)}
     attribute_to(product.origin, [new[product]])
 
     def rebuilt(node: Node) -> Node:
         if node not in new:
-            is_modifier = node in inside and (Trait.ELEMENTWISE in node.op.traits or node.op is causal_mask)
-            args = [rebuilt(arg) for arg in node.args] if is_modifier else node.args
+            args = [rebuilt(arg) for arg in node.args] if node in modifier else node.args
             changed = any(arg is not old for arg, old in zip(args, node.args, strict=True))
             new[node] = node.op.apply(args, node.attrs) if changed else node
             attribute_to(node.origin, [new[node]])
