@@ -1,8 +1,8 @@
 """Generating text from language models. It needs the `llm` extra."""
 
-from tensorkiln.llm._extra import require as _require
+from tensorkiln.base.extras import require as _require
 
-_require("huggingface_hub", "jinja2", "safetensors", "tokenizers")
+_require("huggingface_hub", "jinja2", "safetensors", "tokenizers", extra="llm", users="language models")
 
 from tensorkiln.llm._model import LLM  # noqa: E402
 from tensorkiln.llm._requests import Completion, Generation  # noqa: E402

@@ -1,5 +1,5 @@
 """Private. OpenAI's HTTP interface over an `LLM`."""
 
-from tensorkiln.llm._extra import require
+from tensorkiln.base.extras import require
 
-require("pydantic", "starlette", "uvicorn")
+require("pydantic", "starlette", "uvicorn", extra="llm", users="language models")

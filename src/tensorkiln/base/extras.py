@@ -8,12 +8,12 @@ from tensorkiln.base.errors import Error
 
 
 class MissingExtraError(Error, ModuleNotFoundError):
-    """A package of the `llm` extra is not installed."""
+    """A package of one of the extras is not installed."""
 
 
-def require(*modules: str) -> None:
+def require(*modules: str, extra: str, users: str) -> None:
     """It imports none of them, since some are slow and not always needed."""
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise MissingExtraError(
-            f"language models need {', '.join(missing)}: pip install 'tensorkiln[llm]'", name=missing[0]
+            f"{users} need {', '.join(missing)}: pip install 'tensorkiln[{extra}]'", name=missing[0]
         )
