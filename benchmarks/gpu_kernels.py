@@ -17,19 +17,15 @@ from __future__ import annotations
 import argparse
 import functools
 import re
-import subprocess
 import sys
-import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
-import triton
 import workloads
 
 from tensorkiln.backends.cuda import CudaBackend
-from tensorkiln.backends.cuda.compiler import compile_variant
+from tensorkiln.backends.cuda.compiler import compile_variant, usage_of
 from tensorkiln.backends.cuda.frame import VECTOR, Variant
 from tensorkiln.backends.cuda.launches import Launcher
 from tensorkiln.backends.cuda.rows import contiguous_axes
@@ -62,10 +58,7 @@ def code_of(variant: Variant, card: Card) -> Code | str:
         compiled = compile_variant(variant, card)
     except UnsupportedError as error:
         return str(error)
-    with tempfile.TemporaryDirectory() as folder:
-        (cubin := Path(folder, "kernel.cubin")).write_bytes(compiled.asm["cubin"])
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
-    return Code(compiled.asm["ptx"], compiled.metadata.shared, int(re.search(r"STACK:(\d+)", usage)[1]))
+    return Code(compiled.asm["ptx"], compiled.metadata.shared, usage_of(compiled).spilled_bytes)
 
 
 def hot_units(program: Program, launcher: Launcher, name: str) -> dict[str, dict[Symbol, int]]:

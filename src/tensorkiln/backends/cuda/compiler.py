@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import re
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorkiln.backends.cuda.binary import TRITON_POINTERS, Binary
 from tensorkiln.backends.cuda.frame import VECTOR, Variant
@@ -18,6 +19,8 @@ from tensorkiln.backends.cuda.targets import Card
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import InternalError, UnsupportedError
+
+_REGISTERS_A_THREAD, _REGISTERS_A_BLOCK = 255, 1 << 16
 
 
 def require_triton() -> None:
@@ -45,7 +48,24 @@ def pointer_type(dtype: DType) -> str:
 
 
 def compile_variant(variant: Variant, card: Card) -> Any:
-    """Triton's compiled kernel, with as many pipeline stages as fit the card's shared memory."""
+    """Triton's compiled kernel. It fits the card's shared memory, and spills only if registers run out."""
+    for stages in range(variant.stages, 0, -1):
+        compiled = _compile(variant, card, num_stages=stages)
+        if compiled.metadata.shared <= card.shared_bytes:
+            break
+    else:
+        raise UnsupportedError(
+            f"a kernel needs {compiled.metadata.shared:,} bytes of shared memory, "
+            f"but sm_{card.capability} has {card.shared_bytes:,}"
+        )
+    # Given no limit, ptxas picks one that lets more blocks share a processor, and spills to meet it.
+    used, most = usage_of(compiled), min(_REGISTERS_A_THREAD, _REGISTERS_A_BLOCK // (32 * variant.warps))
+    if used.spilled_bytes and used.registers < most:
+        return _compile(variant, card, num_stages=stages, maxnreg=most)
+    return compiled
+
+
+def _compile(variant: Variant, card: Card, **options: int) -> Any:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
@@ -53,20 +73,28 @@ def compile_variant(variant: Variant, card: Card) -> Any:
     types = [*map(pointer_type, variant.pointers), *["i64"] * len(variant.arguments)]
     hints = {(number,): [["tt.divisibility", VECTOR]] for number in variant.aligned}
     # The math functions count on subnormals, and on no product being fused into a sum unasked.
-    options = {"num_warps": variant.warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    options |= {"num_warps": variant.warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
     with imported(variant.source) as module:
         function = getattr(module, FUNCTION)
         source = ASTSource(function, dict(zip(function.arg_names, types, strict=True)), attrs=hints)
-        for stages in range(variant.stages, 0, -1):
-            compiled = triton.compile(
-                source, GPUTarget("cuda", card.capability, 32), {**options, "num_stages": stages}
-            )
-            if compiled.metadata.shared <= card.shared_bytes:
-                return compiled
-    raise UnsupportedError(
-        f"a kernel needs {compiled.metadata.shared:,} bytes of shared memory, "
-        f"but sm_{card.capability} has {card.shared_bytes:,}"
-    )
+        return triton.compile(source, GPUTarget("cuda", card.capability, 32), options)
+
+
+class Usage(NamedTuple):
+    """Of one thread."""
+
+    registers: int
+    spilled_bytes: int
+
+
+def usage_of(compiled: Any) -> Usage:
+    import triton
+
+    with tempfile.TemporaryDirectory() as folder:
+        (cubin := Path(folder, "kernel.cubin")).write_bytes(compiled.asm["cubin"])
+        report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    [found] = re.findall(r"REG:(\d+) STACK:(\d+)", report)
+    return Usage(*map(int, found))
 
 
 def build_binary(variant: Variant, card: Card) -> bytes:
