@@ -55,6 +55,8 @@ def basic(source: Source, instruction: Instruction, args: Sequence[Block], exact
         return x * -1.0 if dtype in dtypes.FLOATS else x.like(0) - x
     if op in COMPARISONS and x.dtype == dtypes.bool_:
         return x.to(dtypes.uint8).infix(_INFIX[op], args[1].to(dtypes.uint8), dtype)
+    if op in ("quotient", "rest") and dtype not in dtypes.UNSIGNED:
+        return divide_signed(_INFIX[op], x, args[1])
     is_rounded = exact and dtype == dtypes.float32 and op in _ROUNDED_IN_FLOAT32
     if op in _INFIX and not is_rounded:
         return x.infix(_INFIX[op], args[1], dtype)
@@ -64,6 +66,16 @@ def basic(source: Source, instruction: Instruction, args: Sequence[Block], exact
         return (x < 0).where(x.call("tl.ceil"), x.call("tl.floor")) if op == "trunc" else _round_to_even(x)
     first, *rest = (arg.broadcast(common_shape(*args)) for arg in args)
     return first.call(_ROUNDED_IN_FLOAT32[op] if is_rounded else _FUNCTIONS[op], *rest)
+
+
+def divide_signed(symbol: str, dividend: Block, divisor: Block | int) -> Block:
+    """A truncating "//" or "%" whose dividend may be negative.
+
+    Compiled Triton takes consecutive dividends to share a quotient, as they would if it rounded down, and
+    divides only the first. So it gets minus their magnitudes, which it can't tell are consecutive.
+    """
+    sign = dividend.infix(">>", 8 * dividend.dtype.itemsize - 1)
+    return sign - (sign - dividend.infix("^", sign)).infix(symbol, divisor).infix("^", sign)
 
 
 def _round_to_even(x: Block) -> Block:

@@ -11,7 +11,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorkiln.backends.cuda.arithmetic import multiply_add
-from tensorkiln.backends.cuda.frame import SCRATCH_BYTES, VECTOR, Frame, Variant, alignments, block_for
+from tensorkiln.backends.cuda.frame import (
+    MOST_IN_INT32,
+    SCRATCH_BYTES,
+    VECTOR,
+    Frame,
+    Variant,
+    alignments,
+    block_for,
+)
 from tensorkiln.backends.cuda.rows import contiguous_axes, emit_rows
 from tensorkiln.backends.cuda.scope import Scope
 from tensorkiln.backends.cuda.source import Block
@@ -124,19 +132,20 @@ class _Contraction:
         self.down = ceil_div(product(extents(self.loops.rows)), tiling.rows)
         self.across = ceil_div(extent(self.loops.columns[0]), tiling.columns)
         self.tiles = product(extents(self.loops.outer)) * self.down * self.across
-        self.splits: Size = 1
-        if tiling.splits:
-            room = min((SCRATCH_BYTES // 4 - _COUNTERS) // (tiling.rows * tiling.columns), _COUNTERS)
-            programs = min(
-                card.processors * (1 if frame.kernel.body[self.dot].attr in dtypes.HALVES else 3), room
-            )
-            self.splits = maximum(
-                minimum(programs // maximum(self.tiles, 1), self.steps // _FEWEST_SPLIT_STEPS), 1
-            )
+        self.splits = self._count_splits() if tiling.splits else 1
         # An approximate quotient is far below the rounding of a half-precision result.
         frame.is_exact = any(
             frame.kernel.body[each].dtype not in dtypes.HALVES for each in frame.kernel.find("store")
         )
+
+    def _count_splits(self) -> Size:
+        """Enough to fill the card, as far as scratch has room and each part is worth a program."""
+        room = min((SCRATCH_BYTES // 4 - _COUNTERS) // (self.tiling.rows * self.tiling.columns), _COUNTERS)
+        is_half = self.frame.kernel.body[self.dot].attr in dtypes.HALVES
+        programs = min(self.card.processors * (1 if is_half else 3), room)
+        wanted = minimum(programs // maximum(self.tiles, 1), self.steps // _FEWEST_SPLIT_STEPS)
+        # The kernel multiplies a part's number by the steps, in 32 bits.
+        return maximum(minimum(wanted, MOST_IN_INT32 // maximum(self.steps, 1)), 1)
 
     def emit(self) -> Variant:
         frame, kernel, program = self.frame, self.frame.kernel, self.source.program()

@@ -19,7 +19,7 @@ from tensorkiln.symbolic import Condition, Size, Symbol, at_least, equal, provab
 
 SCRATCH_BYTES = 16 << 20
 VECTOR = 16  # what Triton wants addresses and sizes to be multiples of, to use its widest accesses
-_MOST_IN_INT32 = 2**31 - 2**16
+MOST_IN_INT32 = 2**31 - 2**16
 ROUND, ROUNDS = Symbol("round"), Symbol("rounds")  # which of a call's launches this is, and of how many
 
 
@@ -35,7 +35,7 @@ class Variant:
     warps: int
     stages: int
     conditions: tuple[Condition, ...]
-    runs: Size = 2  # it is launched as often as so many must be halved to leave one, which is usually once
+    runs: Size = 2  # sorted runs to merge in pairs, a launch for each round. Other kernels take one launch.
 
 
 def choose(kernel: Kernel, variants: Sequence[Variant], sizes: Mapping[Symbol, int]) -> int:
@@ -57,9 +57,7 @@ class Frame:
     def __init__(self, kernel: Kernel, whole_vectors: Sequence[Size] = ()) -> None:
         self.kernel, self.source = kernel, Source()
         self.buffers = [Block(self.source, f"b{slot}", dtype) for slot, dtype in enumerate(kernel.buffers)]
-        self.scratch = Block(
-            self.source, "scratch", dtypes.float32
-        )  # zeroed at first, and kept between kernels
+        self.scratch = Block(self.source, "scratch", dtypes.float32)  # zero at first, then never cleared
         self.is_exact = True
         self._whole_vectors = whole_vectors
         self._arguments: dict[Size, Block] = {}
@@ -72,7 +70,7 @@ class Frame:
 
     def narrow(self, size: Size) -> Block | int:
         """A size as an int32, in which a GPU divides many times faster."""
-        self.require(at_least(_MOST_IN_INT32, size))
+        self.require(at_least(MOST_IN_INT32, size))
         return size if isinstance(size, int) else self.argument(size).to(dtypes.int32)
 
     def require(self, condition: Condition) -> None:
@@ -80,7 +78,7 @@ class Frame:
             self._conditions.append(condition)
 
     def finish(self, grid: Size, warps: int, stages: int = 1) -> Variant:
-        self.require(at_least(_MOST_IN_INT32, grid))
+        self.require(at_least(MOST_IN_INT32, grid))
         pointers = [*self.buffers, self.scratch]
         statuses = {self.kernel.body[position].attr[1] for position in self.kernel.find("checked")}
         aligned = [slot for slot in range(len(pointers)) if slot not in statuses]

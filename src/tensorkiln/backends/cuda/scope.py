@@ -108,12 +108,10 @@ class Scope(Evaluation[Block]):
             dividend, by = dividend.to(dtypes.int64), self.size(divisor)
         if provably(top >= 0):
             return dividend // by if atom.function == "//" else dividend % by
-        rest = dividend % by
-        return (
-            dividend // by - (rest < 0).to(rest.dtype)
-            if atom.function == "//"
-            else (rest < 0).where(rest + by, rest)
-        )
+        rest = arithmetic.divide_signed("%", dividend, by)
+        if atom.function == "%":
+            return (rest < 0).where(rest + by, rest)
+        return arithmetic.divide_signed("//", dividend, by) - (rest < 0).to(rest.dtype)
 
     def address(self, position: int) -> Block:
         access = self.kernel.body[position]
