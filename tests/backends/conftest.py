@@ -14,3 +14,9 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def tiling(request):
     return runnable(request.param)
+
+
+@pytest.fixture
+def gpu_target(target):
+    """For tests of the GPU's emitters: the card under `--target cuda`, and otherwise the interpreter."""
+    return target if target == "cuda" else "cuda:interpreter"

@@ -1,4 +1,4 @@
-"""Paths that only the GPU's emitters take, run in the interpreter and compiled for an H100."""
+"""Paths that only the GPU's emitters take, compiled, and run in the interpreter or on a GPU."""
 
 import numpy as np
 import pytest
@@ -35,14 +35,14 @@ def ptx_of(engine, kind, number=0):
         ("uint4", 144, 16, True, "float32"),
     ],
 )
-def test_codes_stay_narrow_and_are_decoded_in_the_product(code, depth, block, has_zeros, dtype):
+def test_codes_stay_narrow_and_are_decoded_in_the_product(code, depth, block, has_zeros, dtype, gpu_target):
     weight, shape = codes(code, depth, 83), (depth // block, 83) if block else (83,)
     scales, zeros = (
         (noise(*shape) / 64).astype(dtype),
         codes(code, *shape) if has_zeros else np.zeros(shape, code),
     )
     real = ops.dequantize(weight, scales, zeros, axis=0 if block else 1, block_size=block)
-    engine = tk.compile(graph_of(lambda x: x @ real, ("n", depth), dtype=dtype), target=INTERPRETER)
+    engine = tk.compile(graph_of(lambda x: x @ real, ("n", depth), dtype=dtype), target=gpu_target)
     assert weight_bytes(engine) <= weight.size // (2 if "4" in code else 1) + 5 * scales.size
     scales, zeros = (
         each.astype(float).repeat(block, 0) if block else each.astype(float) for each in (scales, zeros)
@@ -60,17 +60,17 @@ def test_four_bit_codes_reach_the_tensor_cores():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_weights_under_a_cast_stay_half(dtype):
+def test_half_weights_under_a_cast_stay_half(dtype, gpu_target):
     weight = noise(601, 83).astype(dtype)
-    engine = tk.compile(graph_of(lambda x: x @ ops.astype(weight, "float32"), ("n", 601)), target=INTERPRETER)
+    engine = tk.compile(graph_of(lambda x: x @ ops.astype(weight, "float32"), ("n", 601)), target=gpu_target)
     assert weight_bytes(engine) == weight.nbytes
     assert_close(engine(x := noise(3, 601)), x @ weight.astype(float))
 
 
-def test_tf32_is_used_only_when_it_is_asked_for():
+def test_tf32_is_used_only_when_it_is_asked_for(gpu_target):
     weight, x = noise(64, 64), noise(64, 64, seed=1)
     graph, want = graph_of(lambda x: x @ weight, (64, 64)), x.astype(float) @ weight
-    exact, fast = (tk.compile(graph, target=INTERPRETER + suffix) for suffix in ("", "+tf32"))
+    exact, fast = (tk.compile(graph, target=gpu_target + suffix) for suffix in ("", "+tf32"))
     errors = [np.abs(engine(x) - want).max() / np.abs(want).max() for engine in (exact, fast)]
     assert errors[0] < 1e-6 and 1e-5 < errors[1] < 4e-3
     assert "mma" not in ptx_of(exact, Kind.CONTRACTION) and ".tf32" in ptx_of(fast, Kind.CONTRACTION)
@@ -79,9 +79,9 @@ def test_tf32_is_used_only_when_it_is_asked_for():
 
 
 @pytest.mark.parametrize("descending", [False, True])
-def test_long_rows_are_merged_in_a_stable_order(descending):
+def test_long_rows_are_merged_in_a_stable_order(descending, gpu_target):
     graph = graph_of(lambda x: ops.argsort(x, axis=0, descending=descending), ("n", "m"))
-    engine = tk.compile(graph, target=INTERPRETER)
+    engine = tk.compile(graph, target=gpu_target)
     for shape in [(4097, 1)] if descending else [(2049, 2), (70, 2)]:
         x = np.round(noise(*shape) * 20)
         x[::37] = np.nan
@@ -92,7 +92,7 @@ def test_long_rows_are_merged_in_a_stable_order(descending):
     assert descending or ptx_of(engine, Kind.SORT, -1)
 
 
-def test_attention_over_pages_stops_at_the_longest_length():
+def test_attention_over_pages_stops_at_the_longest_length(gpu_target):
     def attend(queries, keys, values, pages, lengths):
         keys, values = (ops.reshape(ops.take(each, pages, axis=0), (3, -1, 16)) for each in (keys, values))
         scores = ops.where(ops.iota(keys.shape[1]) < lengths, queries @ keys.mT, -np.inf)
@@ -100,7 +100,7 @@ def test_attention_over_pages_stops_at_the_longest_length():
         return ops.where(ops.isnan(weights), 0, weights) @ values
 
     shapes = (3, "m", 16), ("p", 8, 16), ("p", 8, 16), ((3, "w"), "int64"), ((3, "m", 1), "int64")
-    engine = tk.compile(graph_of(attend, *shapes), target=INTERPRETER)
+    engine = tk.compile(graph_of(attend, *shapes), target=gpu_target)
     [kernel] = [each for each in engine._build.program.kernels if each.kind is Kind.ATTENTION]
     assert len(kernel.body[kernel.find("attend")[0]].args) == 3 and kernel.find("checked")
     queries, keys, values = noise(3, 2, 16), noise(40, 8, 16), noise(40, 8, 16, seed=1)
