@@ -1,4 +1,4 @@
-"""Taking a caller's array in host memory."""
+"""Arrays in host memory: taking a caller's, and serving as a device's tensors."""
 
 from __future__ import annotations
 
@@ -9,7 +9,23 @@ import numpy as np
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 
-_DLPACK_CUDA = 2
+DLPACK_CUDA = 2  # DLPack's number for the kind of device
+
+
+class HostDevice:
+    """The methods that are the same for every `Device` whose tensors are NumPy arrays."""
+
+    def row(self, tensor: Any, number: int) -> Any:
+        return tensor[number, ...]
+
+    def wait(self) -> None:
+        """Calls are over by the time they return."""
+
+    def read(self, tensor: Any) -> Array:
+        return np.asarray(tensor)
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        return bool(np.may_share_memory(a, b))
 
 
 def address_of(array: Array) -> int:
@@ -19,7 +35,7 @@ def address_of(array: Array) -> int:
 def is_on_gpu(value: Any) -> bool:
     if hasattr(value, "is_cuda"):  # PyTorch answers this far sooner
         return bool(value.is_cuda)
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == DLPACK_CUDA
 
 
 def as_host_array(value: Any, writable: bool) -> Array:

@@ -6,8 +6,6 @@ from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorkiln.backends.cpu.contraction import Outlook
 from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
 from tensorkiln.backends.cpu.llvm import Library
@@ -15,7 +13,7 @@ from tensorkiln.backends.cpu.memory import OutputPool, pages
 from tensorkiln.backends.cpu.pool import Pool, available_cores
 from tensorkiln.backends.cpu.pool_code import MOST_ARGUMENTS
 from tensorkiln.backends.cpu.weights import lay_out
-from tensorkiln.backends.host_arrays import address_of, as_host_array
+from tensorkiln.backends.host_arrays import HostDevice, address_of, as_host_array
 from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.program.kernel import Kernel, Kind
@@ -24,7 +22,7 @@ from tensorkiln.program.protocols import ABSOLUTE, Call, Pieces
 POOL_UNIT = "pool"
 
 
-class CpuDevice:
+class CpuDevice(HostDevice):
     scratch_bytes = SCRATCH_BYTES
 
     def __init__(self, kernels: Sequence[Kernel], code: Mapping[str, bytes], threads: int | None) -> None:
@@ -47,9 +45,6 @@ class CpuDevice:
     def place_weights(self, weights: Iterable[Pieces], total_bytes: int) -> list[int]:
         self._weights = lay_out(weights, total_bytes, self._threads)
         return list(map(address_of, self._weights))
-
-    def row(self, tensor: Any, number: int) -> Any:
-        return tensor[number, ...]
 
     def arena(self, nbytes: int) -> Array:
         return pages(nbytes)
@@ -81,15 +76,6 @@ class CpuDevice:
             outlooks.append(following if kernel.kind is Kind.CONTRACTION else ())
             following = Outlook.on(kernel, call) if kernel.panel else following
         return outlooks[::-1]
-
-    def wait(self) -> None:
-        """Calls are over by the time they return."""
-
-    def read(self, tensor: Any) -> Array:
-        return np.asarray(tensor)
-
-    def overlap(self, a: Any, b: Any) -> bool:
-        return bool(np.may_share_memory(a, b))
 
     def finish(
         self, results: list[Any], feeds: Sequence[Any], written: Sequence[tuple[Any, Any]]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.backends.cuda import dlpack
 from tensorkiln.backends.cuda.gpu import DEFAULT_STREAM, Gpu, the_gpu
-from tensorkiln.backends.host_arrays import address_of
+from tensorkiln.backends.host_arrays import DLPACK_CUDA, address_of
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 
@@ -83,7 +83,7 @@ class DeviceArray:
                 gpu.call(gpu.api.cuStreamSynchronize, stream)  # pinned memory is read after the call returns
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, self._gpu.number
+        return DLPACK_CUDA, self._gpu.number
 
     def __dlpack__(self, *, stream: int | None = None, **unused: Any) -> Any:
         if stream != -1:

@@ -102,10 +102,8 @@ class CudaDevice:
         graphs: OrderedDict[tuple[int, ...], _Graph | None] = OrderedDict()
 
         def run(tensors: Sequence[Any]) -> None:
-            addresses, stream = (
-                tuple([0 if each is None else each._address for each in tensors]),
-                self._stream,
-            )
+            addresses = tuple([0 if each is None else each._address for each in tensors])
+            stream = self._stream
             with gpu.lock:
                 gpu.switch_to(stream)
                 # Recording costs more than launching, so it waits until the addresses have come twice.
@@ -128,9 +126,8 @@ class CudaDevice:
         for launch in launches:
             handle, threads, shared_bytes = self._functions[launch.unit]
             words = np.array([*launch.words(addresses), *[0] * TRITON_POINTERS], np.int64)
-            pointers = address_of(words) + 8 * np.arange(
-                len(words)
-            )  # the driver wants each argument's address
+            # The driver wants each argument's address.
+            pointers = address_of(words) + 8 * np.arange(len(words))
             shape = (launch.grid, 1, 1, threads, 1, 1, shared_bytes)
             self._gpu.call(self._gpu.api.cuLaunchKernel, handle, *shape, stream, address_of(pointers), 0)
 

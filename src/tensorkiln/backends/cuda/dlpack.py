@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorkiln.backends.host_arrays import DLPACK_CUDA
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ArgumentError
 
-CUDA = 2  # DLPack's number for the kind of device
-LEGACY_STREAM = 1  # its name for the default stream
+LEGACY_STREAM = 1  # DLPack's name for the default stream
 
 
 class _Tensor(ctypes.Structure):
@@ -76,5 +76,9 @@ def export(owner: object, described: Described, device_number: int) -> Any:
         raise ArgumentError(f"{described.dtype} can't be shared through DLPack: copy it with np.asarray")
     capsule = np.asarray(_Disguise(owner, described)).__dlpack__()
     tensor = _pointer_in(capsule, b"dltensor").contents
-    tensor.device_kind, tensor.device_number, tensor.code = CUDA, device_number, _CODES[described.dtype]
+    tensor.device_kind, tensor.device_number, tensor.code = (
+        DLPACK_CUDA,
+        device_number,
+        _CODES[described.dtype],
+    )
     return capsule

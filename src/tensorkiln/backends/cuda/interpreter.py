@@ -16,7 +16,7 @@ from tensorkiln.backends.cuda.compiler import imported, pointer_type
 from tensorkiln.backends.cuda.frame import SCRATCH_BYTES, Variant
 from tensorkiln.backends.cuda.launches import Launch, Launcher
 from tensorkiln.backends.cuda.source import FUNCTION
-from tensorkiln.backends.host_arrays import address_of, as_host_array
+from tensorkiln.backends.host_arrays import HostDevice, address_of, as_host_array
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.program.protocols import Call, Pieces
@@ -134,7 +134,7 @@ def load_function(variant: Variant, source: str) -> Callable[[int, Sequence[int]
     return launch
 
 
-class InterpreterDevice:
+class InterpreterDevice(HostDevice):
     scratch_bytes = SCRATCH_BYTES
 
     def __init__(self, launcher: Launcher, code: Mapping[str, bytes]) -> None:
@@ -155,9 +155,6 @@ class InterpreterDevice:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return np.empty(shape, dtype)
 
-    def row(self, tensor: Any, number: int) -> Any:
-        return tensor[number, ...]
-
     def arena(self, nbytes: int) -> Array:
         return np.zeros(nbytes, np.uint8)
 
@@ -173,15 +170,6 @@ class InterpreterDevice:
     def _launch(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
         for launch in launches:
             self._functions[launch.unit](launch.grid, launch.words(addresses))
-
-    def wait(self) -> None:
-        """Calls are over by the time they return."""
-
-    def read(self, tensor: Any) -> Array:
-        return np.asarray(tensor)
-
-    def overlap(self, a: Any, b: Any) -> bool:
-        return bool(np.may_share_memory(a, b))
 
     def finish(
         self, results: list[Any], feeds: Sequence[Any], written: Sequence[tuple[Any, Any]]

@@ -62,10 +62,8 @@ class Launcher:
         for call in calls:
             sizes = dict(zip(self._kernels[call.kernel].sizes, call.sizes, strict=True))
             unit, variant = self.choose(call.kernel, sizes)
-            grid, sizes[ROUNDS] = (
-                evaluate(variant.grid, sizes),
-                (evaluate(variant.runs, sizes) - 1).bit_length(),
-            )
+            grid = evaluate(variant.grid, sizes)
+            sizes[ROUNDS] = (evaluate(variant.runs, sizes) - 1).bit_length()
             for number in range(sizes[ROUNDS] if grid > 0 else 0):
                 sizes[ROUND] = number
                 numbers = (Place(ABSOLUTE, evaluate(size, sizes)) for size in variant.arguments)

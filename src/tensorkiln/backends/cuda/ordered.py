@@ -50,12 +50,8 @@ def emit_sort(kernel: Kernel, card: Card) -> Iterator[Variant]:
 
 def _sort_by_counting(frame: Frame) -> Variant:
     """Each element counts those that come before it. The work is quadratic, but it takes one launch."""
-    source, [depth], [store], size = (
-        frame.source,
-        frame.kernel.loops.depth,
-        frame.kernel.find("store"),
-        _COUNTED,
-    )
+    source, size = frame.source, _COUNTED
+    [depth], [store] = frame.kernel.loops.depth, frame.kernel.find("store")
     row, block, grid = _row_and_block(frame, size)
     own = row.span([depth], block, size, 0)
     element = _element(own)

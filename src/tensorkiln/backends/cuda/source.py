@@ -134,44 +134,36 @@ class Block:
         return self.source.let(f"tl.where({self}, {a}, {b})", model.dtype, common_shape(self, a, b))
 
     def to(self, dtype: DType) -> Block:
-        return (
-            self
-            if dtype == self.dtype
-            else self.source.let(f"cast({self}, {triton_type(dtype)})", dtype, self.shape)
-        )
+        if dtype == self.dtype:
+            return self
+        return self.source.let(f"cast({self}, {triton_type(dtype)})", dtype, self.shape)
 
     def bitcast(self, dtype: DType) -> Block:
         return self.source.let(f"{self}.to({triton_type(dtype)}, bitcast=True)", dtype, self.shape)
 
     def broadcast(self, shape: Shape) -> Block:
-        return (
-            self
-            if shape == self.shape
-            else self.source.let(f"tl.broadcast_to({self}, {shape})", self.dtype, shape)
-        )
+        if shape == self.shape:
+            return self
+        return self.source.let(f"tl.broadcast_to({self}, {shape})", self.dtype, shape)
 
-    def fold(self, kind: str, axis: int = 1) -> Block:
-        """The "sum", "prod", "max" or "min" along an axis, which stays with size 1."""
-        shape = tuple(1 if number == axis else size for number, size in enumerate(self.shape))
+    def fold(self, kind: str) -> Block:
+        """The "sum", "prod", "max" or "min" of each row, as a column."""
+        shape = (self.shape[0], 1)
         if shape == self.shape:
             return self
         wide = self.to(_foldable(self.dtype))
-        return self.source.let(
-            f"reduce({wide}, {axis}, combine_{kind}, keep_dims=True)", wide.dtype, shape
-        ).to(self.dtype)
+        text = f"reduce({wide}, 1, combine_{kind}, keep_dims=True)"
+        return self.source.let(text, wide.dtype, shape).to(self.dtype)
 
     def scan(self, kind: str) -> Block:
         wide = self.to(_foldable(self.dtype))
-        return self.source.let(f"associative_scan({wide}, 1, combine_{kind})", wide.dtype, self.shape).to(
-            self.dtype
-        )
+        text = f"associative_scan({wide}, 1, combine_{kind})"
+        return self.source.let(text, wide.dtype, self.shape).to(self.dtype)
 
     def any(self) -> Block:
-        return (
-            self.source.let(f"reduce({self.to(dtypes.int32)}, None, combine_max) != 0", bool_)
-            if self.shape
-            else self
-        )
+        if not self.shape:
+            return self
+        return self.source.let(f"reduce({self.to(dtypes.int32)}, None, combine_max) != 0", bool_)
 
     def load(self, mask: Block | None = None, options: str = "") -> Block:
         """What these addresses hold, and zero where `mask` is false."""
@@ -181,10 +173,8 @@ class Block:
         return loaded.not_equal(0) if self.dtype == bool_ else loaded
 
     def store(self, value: Block, mask: Block | None = None) -> None:
-        addresses, masking = (
-            self.broadcast(common_shape(self, value, mask)),
-            "" if mask is None else f", mask={mask}",
-        )
+        addresses = self.broadcast(common_shape(self, value, mask))
+        masking = "" if mask is None else f", mask={mask}"
         self.source.line(f"tl.store({addresses}, {value.to(stored_as(self.dtype))}{masking})")
 
     def set(self, value: Block) -> None:
