@@ -101,9 +101,9 @@ def test_bad_feeds_are_refused_and_the_engine_still_works(dense):
 
 def test_the_table_sums_by_kernel_and_puts_the_slowest_first():
     once = LaunchProfile("once", ("a",), 0.002, 0, 0)
-    twice = LaunchProfile("twice", ("b of model.onnx", "c", "d", "e", "f"), 0.003, 150_000_000, 6_000_000)
+    twice = LaunchProfile("twice", ("'b' of model.onnx", "c", "d", "e", "f"), 0.003, 150_000_000, 6_000_000)
     _, first, second, total = str(Profile((once, twice, twice), 100, 20)).splitlines()
-    assert " ".join(first.split()) == "twice 2 6.000 75% 50.0 50% 2.0 10% b, c, d, 2 more"
+    assert " ".join(first.split()) == "twice 2 6.000 75% 50.0 50% 2.0 10% 'b', c, d, 2 more"
     assert second.startswith("once") and total.startswith("8.000 ms in all")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-import mmap
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,7 @@ from tensorkiln.base.errors import ArgumentError, InvalidValueError, Unsupported
 from tensorkiln.driver import engine_file
 from tensorkiln.driver.backends import backend_for
 from tensorkiln.driver.engine import Engine
-from tensorkiln.driver.files import PathLike, reading
+from tensorkiln.driver.files import PathLike, mapped
 from tensorkiln.driver.pipeline import Progress, build
 from tensorkiln.ir import Graph
 from tensorkiln.ir.specialize import specialize
@@ -100,9 +99,7 @@ def load(
     """
     check_threads(threads)
     _progress("reading the engine", 0, 1)
-    with reading(path) as file:
-        is_empty = os.fstat(file.fileno()).st_size == 0  # which mmap refuses
-        contents = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    contents = mapped(path)
     with located(os.fspath(path)):
         graph, built, backend = engine_file.read(contents, target, recompile, _progress)
     _progress("packing weights", 0, 1)

@@ -202,7 +202,7 @@ def _compile_variant(
     backend: Backend, threads: int | None, defaults: Defaults, names: frozenset[str]
 ) -> Engine:
     graph = graph_taking(defaults, names)
-    return Engine(graph, build(graph, backend, lambda *step: None), backend, threads)
+    return Engine(graph, build(graph, backend), backend, threads)
 
 
 def _host_functions() -> HostFunctions:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import shutil
 from collections.abc import Iterator
@@ -19,6 +20,12 @@ UNFINISHED = ".unfinished"  # the suffix of what a killed writer leaves behind
 def reading(path: PathLike) -> Iterator[BinaryIO]:
     with _refusing("read", path), open(path, "rb") as file:
         yield file
+
+
+def mapped(path: PathLike) -> bytes | mmap.mmap:
+    with reading(path) as file:
+        is_empty = os.fstat(file.fileno()).st_size == 0  # which mmap refuses
+        return b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 @contextmanager

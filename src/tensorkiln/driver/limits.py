@@ -16,7 +16,8 @@ from tensorkiln.program.program import Buffer, Launch, Program, Role, Stage
 from tensorkiln.program.scalar import Body
 from tensorkiln.program.target import Target
 from tensorkiln.runtime.executor import Executor
-from tensorkiln.runtime.timing import Timed, work_of
+from tensorkiln.runtime.timing import Stopwatch
+from tensorkiln.runtime.work import work_of
 from tensorkiln.symbolic import Symbol
 
 _CHAINS, _LINKS = 12, 48  # enough independent multiply-adds to hide their latency
@@ -58,14 +59,15 @@ def _best_rates(kernel: Kernel, streams: int, target: Target, threads: int | Non
     length = kernel.loops.outer[0].extent
     assert isinstance(length, int)
     buffers = Buffer(Role.INPUT, float32, (streams * length,)), Buffer(Role.OUTPUT, float32, (length,))
-    program, backend = (
-        Program(buffers, (kernel,), (Stage((), (Launch(0, (0, 1), (0, 0), (), ()),)),)),
-        backend_for(target),
+    program = Program(buffers, (kernel,), (Stage((), (Launch(0, (0, 1), (0, 0), (), ()),)),))
+    backend, stopwatch = backend_for(target), Stopwatch()
+    device = backend.open(program.kernels, generate_code(program, backend), threads)
+    executor, x = (
+        Executor(program, device, [], {}).watched(stopwatch),
+        np.full(streams * length, 0.5, float32),
     )
-    device = backend.open(program.kernels, generate_code(program, backend, lambda *step: None), threads)
-    log: list[Timed] = []
-    executor, x = Executor(program, device, [], {}).timed(log), np.full(streams * length, 0.5, float32)
     for _ in range(_RUNS):
         executor.run([x])
-    (operations, nbytes), seconds = work_of(kernel, log[0].call), min(each.seconds for each in log)
+    operations, nbytes = work_of(kernel, stopwatch.log[0].call)
+    seconds = min(each.seconds for each in stopwatch.log)
     return operations / seconds, nbytes / seconds

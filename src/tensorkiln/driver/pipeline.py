@@ -14,7 +14,13 @@ from tensorkiln.ir.rewrite import map_bodies
 from tensorkiln.program.program import Program
 from tensorkiln.program.protocols import Backend
 from tensorkiln.program.target import Target
-from tensorkiln.schedule import schedule
+from tensorkiln.schedule import Schedule, schedule
+
+
+def optimize_bodies(graph: Graph) -> Graph:
+    """Each branch and loop goes through all the passes, as a graph of its own."""
+    return map_bodies(graph, optimize)
+
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
     passes.require_complete_types,
@@ -26,11 +32,15 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     passes.expand,
     passes.choose_layouts,
     passes.split_long_reductions,
+    optimize_bodies,
 )
 
-Progress = Callable[
-    [str, int, int], None
-]  # what is being done, how many steps of it are done, and of how many
+# It is told what is being done, how much of that is done, and of how much.
+Progress = Callable[[str, float, float], None]
+
+
+def quietly(step: str, done: float, total: float) -> None:
+    """The `Progress` of a caller who shows none."""
 
 
 @dataclass(frozen=True)
@@ -43,22 +53,26 @@ class Build:
     code: Mapping[str, bytes]
 
 
-def build(graph: Graph, backend: Backend, progress: Progress) -> Build:
-    require_modest_graph(graph)
-    program, weights = schedule(optimize(graph, progress), backend.target)
-    require_modest_constants(weights.nodes, weights.outputs.values(), {})
+def build(graph: Graph, backend: Backend, progress: Progress = quietly) -> Build:
+    program, weights = program_for(graph, backend.target, progress)[:2]
     return Build(backend.target, program, weights, generate_code(program, backend, progress))
 
 
-def optimize(graph: Graph, progress: Progress = lambda step, done, total: None) -> Graph:
+def program_for(graph: Graph, target: Target, progress: Progress = quietly) -> Schedule:
+    require_modest_graph(graph)
+    scheduled = schedule(optimize(graph, progress), target)
+    require_modest_constants(scheduled.weights.nodes, scheduled.weights.outputs.values(), {})
+    return scheduled
+
+
+def optimize(graph: Graph, progress: Progress = quietly) -> Graph:
     for done, each in enumerate(PASSES):
-        progress("optimising", done, len(PASSES) + 1)
+        progress("optimising", done, len(PASSES))
         graph = each(graph)
-    progress("optimising", len(PASSES), len(PASSES) + 1)
-    return map_bodies(graph, optimize)
+    return graph
 
 
-def generate_code(program: Program, backend: Backend, progress: Progress) -> dict[str, bytes]:
+def generate_code(program: Program, backend: Backend, progress: Progress = quietly) -> dict[str, bytes]:
     units, cache = backend.units(program.kernels), CodeCache(backend.target, backend.generator)
     code: dict[str, bytes] = {}
     with ThreadPoolExecutor(backend.parallel_builds) as threads:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tensorkiln.driver.limits import Limits
-from tensorkiln.program.program import Program
+from tensorkiln.driver.origins import abridged, node_names
+from tensorkiln.program.program import Launch, Program
 from tensorkiln.runtime.executor import Executor
-from tensorkiln.runtime.timing import Timed, work_of
+from tensorkiln.runtime.timing import Stopwatch
+from tensorkiln.runtime.work import work_of
 
-_SHOWN_NODES = 3
 _HEADING = f"{'kernel':20} launches        ms  time  GFLOP/s of peak    GB/s of peak  nodes of one launch"
 
 
@@ -23,6 +24,16 @@ class LaunchProfile:
     seconds: float
     operations: int  # a multiply-add is two, and a function such as exp one
     nbytes: int  # the fewest that it must read and write
+    _launch: Launch | None = field(default=None, repr=False, compare=False)
+
+
+class KernelProfile(NamedTuple):
+    name: str
+    launches: int
+    seconds: float
+    gflops: float
+    gbytes_per_second: float
+    nodes: list[str]  # of its first launch
 
 
 @dataclass(frozen=True)
@@ -40,24 +51,19 @@ class Profile:
     def __str__(self) -> str:
         return "\n".join(self._lines())
 
-    def _lines(self) -> Iterator[str]:
-        by_kernel: dict[str, list[LaunchProfile]] = {}
+    def _by_kernel(self) -> list[KernelProfile]:
+        by_name: dict[str, list[LaunchProfile]] = {}
         for each in self.launches:
-            by_kernel.setdefault(each.kernel, []).append(each)
+            by_name.setdefault(each.kernel, []).append(each)
+        return sorted(map(_summed, by_name.values()), key=lambda kernel: -kernel.seconds)
+
+    def _lines(self) -> Iterator[str]:
         yield _HEADING
-        for name, launches in sorted(
-            by_kernel.items(), key=lambda item: -sum(each.seconds for each in item[1])
-        ):
-            seconds = sum(each.seconds for each in launches)
-            gflops = sum(each.operations for each in launches) / seconds / 1e9
-            gbytes = sum(each.nbytes for each in launches) / seconds / 1e9
-            nodes = [origin.rpartition(" of ")[0] or origin for origin in launches[0].origins]
-            more = [f"{len(nodes) - _SHOWN_NODES} more"] * (len(nodes) > _SHOWN_NODES)
+        for name, launches, seconds, gflops, gbytes, nodes in self._by_kernel():
             yield (
-                f"{name[:20]:20} {len(launches):8} {seconds * 1e3:9.3f} {seconds / self.seconds:5.0%} "
+                f"{name[:20]:20} {launches:8} {seconds * 1e3:9.3f} {seconds / self.seconds:5.0%} "
                 f"{gflops:8.1f} {gflops / self.peak_gflops:7.0%} "
-                f"{gbytes:7.1f} {gbytes / self.peak_gbytes_per_second:7.0%}  "
-                + ", ".join([*nodes[:_SHOWN_NODES], *more])
+                f"{gbytes:7.1f} {gbytes / self.peak_gbytes_per_second:7.0%}  {abridged(nodes)}"
             )
         yield (
             f"{self.seconds * 1e3:.3f} ms in all; this machine peaks at {self.peak_gflops:.0f} GFLOP/s "
@@ -65,16 +71,23 @@ class Profile:
         )
 
 
+def _summed(launches: Sequence[LaunchProfile]) -> KernelProfile:
+    first, seconds = launches[0], sum(each.seconds for each in launches)
+    gflops = sum(each.operations for each in launches) / seconds / 1e9
+    gbytes = sum(each.nbytes for each in launches) / seconds / 1e9
+    return KernelProfile(first.kernel, len(launches), seconds, gflops, gbytes, node_names(first.origins))
+
+
 def profile_runs(
     executor: Executor, program: Program, inputs: Sequence[Any], runs: int, limits: Limits
 ) -> Profile:
-    log: list[Timed] = []
-    timed = executor.timed(log)
+    stopwatch = Stopwatch()
+    timed, log = executor.watched(stopwatch), stopwatch.log
     for _ in range(1 + runs):
         timed.run(inputs)
     launches, count = [], len(log) // (1 + runs)
     for number, (launch, call, _) in enumerate(log[:count]):
         kernel = program.kernels[launch.kernel]
         seconds = statistics.median(lap.seconds for lap in log[number::count][1:])
-        launches.append(LaunchProfile(kernel.name, launch.origins, seconds, *work_of(kernel, call)))
+        launches.append(LaunchProfile(kernel.name, launch.origins, seconds, *work_of(kernel, call), launch))
     return Profile(tuple(launches), *limits)

@@ -56,6 +56,11 @@ def constant_value(node: Node) -> Array:
     return _run([node], {}, {})[0]
 
 
+def values_of(roots: Sequence[Node], known: Mapping[Node, Array], sizes: Mapping[Symbol, int]) -> list[Array]:
+    """The values of primitives, worked out from those that are `known` and no further back."""
+    return _run(roots, dict(known), sizes)
+
+
 def _feed(node: Node, feeds: Mapping[str, Any]) -> Array:
     name = node.attrs["name"]
     if name not in feeds:

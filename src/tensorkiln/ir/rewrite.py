@@ -13,19 +13,23 @@ from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.node import Node, attribute_to, post_order
 from tensorkiln.ir.operator import Operator, Trait
 
+Declined = str  # why an optimisation was not made, in words for the user
+
 
 @dataclass(frozen=True)
 class Rule:
-    """A pure function that returns an equivalent for a node, or None to leave it."""
+    """A pure function that returns an equivalent for a node, or leaves it: with None, or with a reason."""
 
     on: Operator[...] | Trait  # Trait.NONE tries it on every node
-    replace: Callable[[Node], Node | None]
+    replace: Callable[[Node], Node | Declined | None]
 
     def applies_to(self, op: Operator[...]) -> bool:
         return self.on in op.traits if isinstance(self.on, Trait) else self.on is op
 
 
-def rule(*, on: Operator[...] | Trait = Trait.NONE) -> Callable[[Callable[[Node], Node | None]], Rule]:
+def rule(
+    *, on: Operator[...] | Trait = Trait.NONE
+) -> Callable[[Callable[[Node], Node | Declined | None]], Rule]:
     return lambda replace: Rule(on, replace)
 
 
@@ -97,7 +101,7 @@ class Rewriter:
         if node.op not in self._rules_of:
             self._rules_of[node.op] = [each for each in self._rules if each.applies_to(node.op)]
         for each in self._rules_of[node.op]:
-            if (replacement := each.replace(node)) is not None:
+            if isinstance(replacement := each.replace(node), Node):
                 if not node.is_tuple and (replacement.dtype, replacement.ndim) != (node.dtype, node.ndim):
                     raise InternalError(f"{each.replace.__name__} turned {node} into {replacement}")
                 attribute_to(node.origin, [replacement])

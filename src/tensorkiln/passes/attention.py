@@ -9,7 +9,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.node import attribute_to
 from tensorkiln.ir.operator import Trait
-from tensorkiln.ir.rewrite import expand_composite, rewrite, rule
+from tensorkiln.ir.rewrite import Declined, expand_composite, rewrite, rule
 from tensorkiln.ops._products import attention, attention_scores, causal_mask
 from tensorkiln.ops._requirements import require
 from tensorkiln.passes.constants import scalar_of
@@ -20,7 +20,7 @@ _LONGEST_MODIFIER = 32  # operators
 
 
 @rule()
-def _expand_unless_matched_on(node: Node) -> Node | None:
+def _expand_unless_matched_on(node: Node) -> Node | Declined | None:
     return None if node.op in (ops.softmax, causal_mask, require) else expand_composite.replace(node)
 
 
@@ -34,19 +34,23 @@ def recognize_attention(graph: Graph) -> Graph:
 
 
 @rule(on=ops.matmul)
-def fuse_attention(node: Node) -> Node | None:
+def fuse_attention(node: Node) -> Node | Declined | None:
     weights, values = node.args
     softmax, zero_nans = _strip_nan_guard(_before_rounding(weights))
     softmax = _before_rounding(softmax)
-    if softmax.op is not ops.softmax or softmax.attrs["axis"] != softmax.ndim - 1:
-        return None
+    if softmax.op is not ops.softmax:
+        is_near = any(arg.op is ops.softmax for arg in softmax.args)
+        return f"{softmax.op.name} lies between the softmax and this product" if is_near else None
+    if softmax.attrs["axis"] != softmax.ndim - 1:
+        return "the softmax is not over the last axis"
     [scores] = softmax.args
     product, modifier = _find_product(scores)
-    if product is None or not _is_head(values.shape[-1]):
-        return None
-    # A kernel has one dtype for both products and the softmax between them.
+    if product is None:
+        return f"the scores are not elementwise work on a product with a fixed head size up to {LARGEST_HEAD}"
+    if not _is_head(values.shape[-1]):
+        return f"the values' head size is {values.shape[-1]}, not a fixed number up to {LARGEST_HEAD}"
     if len({dtypes.computed_as(each.dtype) for each in (product, softmax, values)}) > 1:
-        return None
+        return "the two products and the softmax don't compute in one dtype"
     attended = attention(
         _with_inlined_product(scores, product, modifier),
         values,

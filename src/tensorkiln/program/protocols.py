@@ -93,6 +93,9 @@ class Backend(Protocol):
     def units(self, kernels: Sequence[Kernel]) -> dict[str, Callable[[], bytes]]:
         """How to build each piece of code. For one release and target, a name always means the same bytes."""
 
+    def listings(self, kernel: Kernel, assembly: bool) -> dict[str, str]:
+        """A kernel's code for people to read, by file name: as the emitters wrote it, or as assembly."""
+
     def obstacle(self) -> str | None:
         """Why this machine can't run the target's code, if it can't."""
 

@@ -12,8 +12,7 @@ from tensorkiln.base.errors import ArgumentError, Error, InvalidValueError, OutO
 from tensorkiln.program.program import Buffer, Program, Role
 from tensorkiln.program.protocols import Device, Pieces, Tensor, aligned
 from tensorkiln.runtime.plan import FIRST_INPUT, Shapes, concrete_shape
-from tensorkiln.runtime.stages import Context, HostFunctions, Runner
-from tensorkiln.runtime.timing import Timed
+from tensorkiln.runtime.stages import Context, HostFunctions, Runner, Watcher
 
 
 class Executor:
@@ -50,10 +49,10 @@ class Executor:
             return list(map(out.get, self._outputs, results))
         return results
 
-    def timed(self, log: list[Timed]) -> Executor:
-        """A twin that makes each call alone, and logs how long it took."""
+    def watched(self, watcher: Watcher) -> Executor:
+        """A twin with the same code, weights and memory plan, whose calls the watcher makes."""
         twin = copy.copy(self)
-        twin._runner = Runner(self._program, replace(self._context, log=log))
+        twin._runner = Runner(self._program, replace(self._context, watcher=watcher))
         return twin
 
     def _adopt(self, value: Any, buffer: Buffer, role: str, writable: bool) -> Tensor:

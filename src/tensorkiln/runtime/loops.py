@@ -39,7 +39,7 @@ class Loop:
         if any(trips is None or table.shape[0] < trips for table in tables):
             raise ShapeError(f"a scanned tensor has fewer rows than the loop's {trips} iterations")
         is_counted = trips and not attributes["conditional"]
-        if is_counted and len(self._body.program.stages) == 1 and not self._body.is_timed:
+        if is_counted and len(self._body.program.stages) == 1 and not self._body.is_watched:
             shapes = (*(x.shape for x in state), *(x.shape[1:] for x in tables), *(x.shape for x in captured))
             sizes = self._body.plan(0, shapes, ()).sizes
             made = [(concrete_shape(buffer, sizes), buffer.dtype) for buffer in self._outputs]

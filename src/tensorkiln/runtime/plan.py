@@ -20,14 +20,12 @@ ARENA, STATUS, FIRST_INPUT = 0, 1, 2  # among the tensors of every stage; the ot
 _MOST_BYTES = 1 << 46  # of one buffer. Past any machine's memory, and far from overflowing an address.
 
 Shapes = tuple[tuple[int, ...], ...]
+Launcher = Callable[[Sequence[Tensor]], None]  # makes calls on a run's tensors
 
 
 def bind_sizes(program: Program, shapes: Shapes) -> dict[Symbol, int]:
-    inputs = [program.buffers[number] for number in program.having(Role.INPUT)]
-    names = [buffer.name for buffer in inputs]
-    return bind_shapes(
-        {buffer.name: buffer.shape for buffer in inputs}, dict(zip(names, shapes, strict=True))
-    )
+    declared = {each.name: each.shape for each in program.buffers if each.role is Role.INPUT}
+    return bind_shapes(declared, dict(zip(declared, shapes, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Plan:
     tensors: tuple[tuple[int, tuple[int, ...], DType], ...]
     arena_bytes: int
     calls: Sequence[Call]
-    launch: Callable[[Sequence[Tensor]], None]
+    launch: Launcher
     attributes: Mapping[str, Any]  # of the host step
 
 

@@ -14,13 +14,14 @@ from tensorkiln.base.errors import InternalError, OutOfRangeError, ShapeError, l
 from tensorkiln.program.program import HostStep, Program, Role
 from tensorkiln.program.protocols import Device, Tensor
 from tensorkiln.runtime.loops import Loop
-from tensorkiln.runtime.plan import ARENA, FIRST_INPUT, STATUS, Plan, Planner, Shapes, bind_sizes
-from tensorkiln.runtime.timing import Timed, timed_launches
+from tensorkiln.runtime.plan import ARENA, FIRST_INPUT, STATUS, Launcher, Plan, Planner, Shapes, bind_sizes
 from tensorkiln.symbolic import evaluate
 
 _KEPT_PLANS = 256
 HostFunctions = Mapping[str, Callable[..., Any]]  # by operator name
 Step = Callable[[list[Tensor], Mapping[str, Any]], Sequence[Tensor]]  # of operands and attributes
+# Given a stage's number and plan, it returns what will make that stage's calls, in place of `plan.launch`.
+Watcher = Callable[["Runner", int, Plan], Launcher]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Context:
     device: Device
     weights: Sequence[int]  # their addresses
     host_functions: HostFunctions
-    log: list[Timed] | None = None  # if there is one, each launch is made alone, and timed
+    watcher: Watcher | None = None
 
 
 class Runner:
@@ -41,11 +42,12 @@ class Runner:
 
     def __init__(self, program: Program, context: Context) -> None:
         self.program, self.device, self._context = program, context.device, context
-        self.is_timed = context.log is not None
+        self.is_watched = context.watcher is not None
         planner = Planner(program, self.device, [context.weights[number] for number in program.weights])
         self.slots = planner.slots
         self._statuses = [program.buffers[number] for number in program.having(Role.STATUS)]
-        first_output = FIRST_INPUT + len(program.having(Role.INPUT))
+        self.input_count = len(program.having(Role.INPUT))
+        first_output = FIRST_INPUT + self.input_count
         self.outputs = slice(first_output, first_output + len(program.having(Role.OUTPUT)))
         self._unfilled: list[Any] = [None] * (FIRST_INPUT + len(self.slots) - first_output)
         self._idle: list[list[Tensor]] = []
@@ -55,10 +57,7 @@ class Runner:
         @functools.lru_cache(maxsize=_KEPT_PLANS * len(program.stages))
         def plan(stage: int, shapes: Shapes, read: tuple[int, ...]) -> Plan:
             made = planner.plan(stage, bind_sizes(program, shapes) | dict(zip(symbols, read, strict=False)))
-            if context.log is None:
-                return made
-            launches = program.stages[stage].launches
-            return replace(made, launch=timed_launches(context.device, launches, made.calls, context.log))
+            return replace(made, launch=context.watcher(self, stage, made)) if context.watcher else made
 
         self.plan = plan
 
@@ -138,11 +137,9 @@ class Runner:
 
 
 def _take_branch(bodies: list[Runner], operands: list[Tensor], attributes: Mapping[str, Any]) -> list[Tensor]:
-    start = 0
-    for skipped in bodies[: attributes["taken"]]:
-        start += skipped.outputs.start - FIRST_INPUT
-    body: Runner = bodies[attributes["taken"]]
-    return body(operands[start : start + body.outputs.start - FIRST_INPUT])
+    taken: int = attributes["taken"]
+    start = sum(skipped.input_count for skipped in bodies[:taken])
+    return bodies[taken](operands[start : start + bodies[taken].input_count])
 
 
 def _call_host(

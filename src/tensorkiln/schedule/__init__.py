@@ -4,22 +4,29 @@ legalize   rewrites what the target's kernels can't do as it stands
 fusion     decides which nodes share a kernel, and which values are stored
 lowering   turns each group of nodes into loops and scalar instructions
 loops      splits and merges those loops, and names everything canonically
-assembly   numbers the buffers and lines the launches up in stages
+buffers    numbers the values that are kept in memory
+assembly   lines the launches up in stages
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tensorkiln.ir import Graph
 from tensorkiln.program.program import Program
 from tensorkiln.program.target import Target
-from tensorkiln.schedule.assembly import Assembly
+from tensorkiln.schedule.assembly import Assembly, Derivation
 
 
-def schedule(graph: Graph, target: Target) -> tuple[Program, Graph]:
-    """The program, and a graph with no inputs whose outputs are the program's weights."""
+class Schedule(NamedTuple):
+    program: Program
+    weights: Graph  # no inputs; its outputs are the program's weights
+    derivations: list[Derivation]  # for each of `program.with_bodies()`
+
+
+def schedule(graph: Graph, target: Target) -> Schedule:
     assembly = Assembly(target)
     program = replace(assembly.program_of(graph), kernels=tuple(assembly.kernels))
     recipes = {str(number): node for node, number in assembly.weights.items()}
-    return program, Graph([], recipes, _sizes={})
+    return Schedule(program, Graph([], recipes, _sizes={}), assembly.derivations)

@@ -21,11 +21,12 @@ from tensorkiln import ops
 from tensorkiln.ir import Graph, Node
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import Declined
 from tensorkiln.ops._products import attention, attention_scores
 from tensorkiln.ops._results import field, field_size
 from tensorkiln.ops._views import sliding_windows
 from tensorkiln.program.kernel import Kind
-from tensorkiln.schedule.groups import ANCHORS, Group, is_piecewise, operands_of
+from tensorkiln.schedule.groups import ANCHORS, OWN_LOOPS, Group, is_piecewise, operands_of
 from tensorkiln.schedule.in_place import scatters_in_place
 from tensorkiln.schedule.index_maps import axes_for, index_of, source_index
 from tensorkiln.schedule.statics import is_static_if_operands_are
@@ -41,6 +42,14 @@ _WORTH_REPEATING = 2
 _MOST_INLINED_WORK = 256
 _DEEPEST_INLINING = 48  # lowering recurses this far
 
+# Why a node is stored. Each completes a sentence about it.
+_AN_OUTPUT = "is an output"
+_AN_UPDATE = "updates an input"
+_A_SIZE = "gives a size, which Python must read"
+_A_HOST_OPERAND = "is an operand of a branch, a loop or a host step"
+_A_PRODUCT_OPERAND = "is an operand of a product, which reads each element many times"
+_A_LONG_CHAIN = "ends a chain that is too long to compute inside its readers"
+
 
 class _Inlined(NamedTuple):
     """What reading one element of a node involves."""
@@ -49,6 +58,14 @@ class _Inlined(NamedTuple):
     work: int = 0
     depth: int = 0
     scores: Node | None = None  # the attention product that it modifies
+
+
+class Barrier(NamedTuple):
+    """Why a node is not in the latest group that it depends on."""
+
+    group: int
+    node: Node  # the one that could not join: itself, or one on the way to it
+    reason: Declined  # completes a sentence about that node
 
 
 class StageEnd(NamedTuple):
@@ -68,6 +85,7 @@ class Fusion:
         self.home: dict[Node, Group] = {}
         self.static: set[Node] = set()
         self.stage_ends: list[StageEnd] = []
+        self.barriers: dict[Node, Barrier] = {}
         self._inlined: dict[Node, _Inlined] = {}
         self._reread = _read_repeatedly(graph)
         self._first_open = 0
@@ -81,16 +99,20 @@ class Fusion:
                 if source.op is field_size:
                     self._ends[source.args[0]].measures.append((symbol, source))
                 else:
-                    self._end_stage(symbol, [self._store_apart(source, set())])
+                    self._end_stage(symbol, [self._store_apart(source, set(), _A_SIZE)])
         taken: set[Node] = set()
-        self.outputs = {name: self._store_apart(node, taken) for name, node in graph.outputs.items()}
-        staged = {old: self._store_apart(new, set()) for old, new in graph.updates.items()}
+        self.outputs = {
+            name: self._store_apart(node, taken, _AN_OUTPUT) for name, node in graph.outputs.items()
+        }
+        staged = {old: self._store_apart(new, set(), _AN_UPDATE) for old, new in graph.updates.items()}
         kept = {*self.outputs.values(), *(operand for end in self.stage_ends for operand in end.operands)}
         self.in_place = scatters_in_place(self.groups, self.is_in_memory, kept, staged)
         for old in self.in_place.keys() & self.home.keys():
             self.home[old].stored[old] = None
         # Other inputs are overwritten last, when nothing reads them any more.
-        self.updates = {old: new if old in self.in_place else self._copy(new) for old, new in staged.items()}
+        self.updates = {
+            old: new if old in self.in_place else self._copy(new, _AN_UPDATE) for old, new in staged.items()
+        }
 
     def _place(self, node: Node) -> None:
         if node.op is parameter or self._is_static(node):
@@ -101,7 +123,11 @@ class Fusion:
                 self._ends[node.args[0]].fields.append(node)
             elif node.op is not field_size:
                 self._end_stage(
-                    node, [x if self._is_given(x) else self._store_apart(x, set()) for x in node.args]
+                    node,
+                    [
+                        x if self._is_given(x) else self._store_apart(x, set(), _A_HOST_OPERAND)
+                        for x in node.args
+                    ],
                 )
             self._inlined[node] = _Inlined()
             return
@@ -118,16 +144,22 @@ class Fusion:
         )
         if inlined.scores is not None and node.op is not attention:
             return
-        if self._join(node, inlined.latest):
-            return
-        repeats_work = (
-            node in self._reread and inlined.work > _WORTH_REPEATING and Trait.VIEW not in node.op.traits
-        )
-        too_large = inlined.work > _MOST_INLINED_WORK or inlined.depth > _DEEPEST_INLINING
-        if node.op in ANCHORS or is_piecewise(node) or repeats_work or too_large:
-            group = self._start(node)
+        if not self._join(node, inlined.latest) and (purpose := self._why_not_float(node)):
+            group = self._start(node, purpose)
             if Trait.VIEW in node.op.traits:
                 group.stored[node] = None
+
+    def _why_not_float(self, node: Node) -> Declined | None:
+        inlined = self._inlined[node]
+        if node.op in ANCHORS:
+            return OWN_LOOPS
+        if is_piecewise(node):
+            return "has many pieces, which are written one at a time"
+        if node in self._reread and inlined.work > _WORTH_REPEATING and Trait.VIEW not in node.op.traits:
+            return "is read more than once, and costs too much to compute each time"
+        return (
+            _A_LONG_CHAIN if inlined.work > _MOST_INLINED_WORK or inlined.depth > _DEEPEST_INLINING else None
+        )
 
     def _end_stage(self, result: Symbol | Node, operands: list[Node]) -> None:
         self._first_open = len(self.groups)
@@ -144,49 +176,63 @@ class Fusion:
         return node in self.static
 
     def _join(self, node: Node, latest: int) -> bool:
-        if latest < self._first_open:
+        if latest < 0:
             return False
-        group = self.groups[latest]
-        if any(self._inlined[arg].latest == latest and arg not in group.positions for arg in node.args):
-            return False
-        if not group.admit(node):
+        if barrier := self._admit(node, group := self.groups[latest]):
+            self.barriers[node] = barrier
             return False
         self.home[node] = group
         # A view among the members is stored only on request, so readers may inline a chain of them.
         depth = self._inlined[node].depth if Trait.VIEW in node.op.traits else 0
         self._inlined[node] = _Inlined(latest, depth=depth)
         if depth > _DEEPEST_INLINING:
-            self._store(node)
+            self._store(node, _A_LONG_CHAIN)
         return True
 
-    def _start(self, node: Node) -> Group:
-        group = Group.starting_at(node, len(self.groups), self._inlined[node].scores)
+    def _admit(self, node: Node, group: Group) -> Barrier | None:
+        if group.number < self._first_open:
+            return Barrier(group.number, node, "comes after a return to Python")
+        for arg in node.args:
+            if self._inlined[arg].latest == group.number and arg not in group.positions:
+                own = Barrier(group.number, node, OWN_LOOPS)
+                return (
+                    own if node.op in ANCHORS and node.op is not ops.reduce else self.barriers.get(arg, own)
+                )
+        reason = group.admit(node)
+        return Barrier(group.number, node, reason) if reason else None
+
+    def _start(self, node: Node, purpose: str) -> Group:
+        group = Group.starting_at(node, len(self.groups), self._inlined[node].scores, purpose)
         self.groups.append(group)
         self.home[node], self._inlined[node] = group, _Inlined(group.number)
         return group
 
-    def _store(self, node: Node) -> None:
+    def _store(self, node: Node, purpose: str) -> None:
         """See to it that `node` is in memory, dense and row-major."""
         if self._is_given(node) or node in self.static:
             return
         group = self.home.get(node)
         if group is None or not group.is_contiguous(group.positions[node]):
-            group = self._start(node)
+            if group is not None:
+                self.barriers[node] = Barrier(
+                    group.number, node, "is stored in another order than it is made"
+                )
+            group = self._start(node, purpose)
         group.stored[node] = None
         self._inlined[node] = _Inlined(group.number)
 
-    def _store_apart(self, node: Node, taken: set[Node]) -> Node:
+    def _store_apart(self, node: Node, taken: set[Node], purpose: str) -> Node:
         """`node`, or a copy of it, in a buffer that a kernel writes and that is none of those `taken`."""
         if self._is_given(node) or node in self.static or node in taken:
-            return self._copy(node)
+            return self._copy(node, purpose)
         taken.add(node)
-        self._store(node)
+        self._store(node, purpose)
         return node
 
-    def _copy(self, node: Node) -> Node:
+    def _copy(self, node: Node, purpose: str) -> Node:
         copy = ops.reshape(node, node.shape)
         self._inlined[copy] = _Inlined()
-        self._store(copy)
+        self._store(copy, f"{purpose}, and needs a copy of its own")
         return copy
 
     def _prepare_operands(self, node: Node) -> None:
@@ -202,7 +248,7 @@ class Fusion:
             )
             is_literal = source in self.static and not source.shape
             if not (self.is_in_memory(source) and is_strided) or is_literal:
-                self._store(operand)
+                self._store(operand, _A_PRODUCT_OPERAND)
 
     def is_in_memory(self, node: Node) -> bool:
         """Whether a later kernel loads `node`, rather than working it out from its operands."""
@@ -214,13 +260,9 @@ class Fusion:
 def _work_of(node: Node) -> int:
     if Trait.VIEW in node.op.traits or not node.args:
         return 0
-    return (
-        1
-        if node.op.name in _ONE_INSTRUCTION
-        else len(node.args)
-        if Trait.MOVES in node.op.traits
-        else _COSTLY
-    )
+    if node.op.name in _ONE_INSTRUCTION:
+        return 1
+    return len(node.args) if Trait.MOVES in node.op.traits else _COSTLY
 
 
 def _read_repeatedly(graph: Graph) -> set[Node]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tensorkiln import ops
 from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import Declined
 from tensorkiln.ops._encodings import in_groups
 from tensorkiln.ops._products import attention
 from tensorkiln.ops._windows import transform_tiles
@@ -25,6 +26,7 @@ ANCHORS = {
     ops.argsort: Kind.SORT,
     ops.index_put: Kind.SCATTER,
 }
+OWN_LOOPS = "needs loops of its own"
 _MOST_MEMBERS = 192  # bounds the size of one kernel, since code generation is more than linear in it
 _MOST_INLINED_PIECES = 4  # an inlined concat evaluates every piece for every element
 
@@ -47,12 +49,13 @@ class Group:
     kind: Kind
     loops: Loops
     positions: dict[Node, Index]  # the members in order, each with the element that one iteration computes
+    purpose: str  # why the anchor's readers don't compute it themselves
     stored: dict[Node, None] = field(default_factory=dict)
 
     @classmethod
-    def starting_at(cls, anchor: Node, number: int, scores: Node | None) -> Group:
+    def starting_at(cls, anchor: Node, number: int, scores: Node | None, purpose: str) -> Group:
         loops, position = _loops_of(anchor, scores)
-        return cls(number, anchor, ANCHORS.get(anchor.op, Kind.MAP), loops, {anchor: position})
+        return cls(number, anchor, ANCHORS.get(anchor.op, Kind.MAP), loops, {anchor: position}, purpose)
 
     @property
     def unrolled(self) -> Axes:
@@ -60,24 +63,30 @@ class Group:
         axes = self.anchor.attrs["axes"] if self.anchor.op is transform_tiles else ()
         return tuple(axes_for(self.anchor.shape, "i")[axis] for axis in axes)
 
-    def admit(self, node: Node) -> bool:
+    def admit(self, node: Node) -> Declined | None:
         """Make `node` a member, if it needs each member that it reads at just the position computed here."""
-        if (
-            self.kind in (Kind.SORT, Kind.SCATTER)
-            or is_piecewise(self.anchor)
-            or len(self.positions) * product(extents(self.unrolled)) > _MOST_MEMBERS
-        ):
-            return False
-        position = None
+        if isinstance(position := self._position_for(node), Declined):
+            return position
+        self.positions[node] = position
+        return None
+
+    def _position_for(self, node: Node) -> Index | Declined:
+        if node.op in ANCHORS and node.op is not ops.reduce:
+            return OWN_LOOPS
+        if self.kind in (Kind.SORT, Kind.SCATTER):
+            return "follows a sort or a scatter, whose results are known only at its end"
+        if is_piecewise(self.anchor):
+            return "follows a concat that is written one piece at a time"
+        if len(self.positions) * product(extents(self.unrolled)) > _MOST_MEMBERS:
+            return "would make that kernel too large"
         if Trait.VIEW in node.op.traits:
             position = result_index(node, self.positions[node.args[0]])
-        elif Trait.ELEMENTWISE in node.op.traits:
-            position = self._elementwise_position(node)
-        elif node.op is ops.reduce and not self.unrolled:
-            position = self._reduced_position(node)
-        if position is not None:
-            self.positions[node] = position
-        return position is not None
+            return "skips, repeats or reverses that kernel's results" if position is None else position
+        if Trait.ELEMENTWISE in node.op.traits:
+            return self._elementwise_position(node)
+        if node.op is ops.reduce:
+            return self._reduced_position(node)
+        return "reads that kernel's results at other positions than its own"
 
     def is_contiguous(self, position: Index) -> bool:
         """Whether neighbouring iterations are still neighbours in memory, as vector accesses need."""
@@ -90,16 +99,17 @@ class Group:
     def _innermost(position: Index) -> frozenset[Symbol]:
         return next((symbols_of(each) for each in reversed(position) if each != 0), frozenset())
 
-    def _elementwise_position(self, node: Node) -> Index | None:
+    def _elementwise_position(self, node: Node) -> Index | Declined:
         members = [arg for arg in node.args if arg in self.positions]
         whole = [self.positions[arg] for arg in members if arg.shape == node.shape]
         position = whole[0] if whole else self._spread_over_row(members[0], node)
-        if position is None or not self.is_contiguous(position):
-            return None
-        agree = all(
-            broadcast_index(position, node.shape, arg.shape) == self.positions[arg] for arg in members
-        )
-        return position if agree else None
+        if position is None:
+            return "broadcasts that kernel's results over a larger shape"
+        if not self.is_contiguous(position):
+            return "has its axes in another order, so its accesses would not be vectors"
+        if any(broadcast_index(position, node.shape, arg.shape) != self.positions[arg] for arg in members):
+            return "reads that kernel's results at two positions at once"
+        return position
 
     def _spread_over_row(self, member: Node, node: Node) -> Index | None:
         """The position at which `node` broadcasts a row's result back over the row."""
@@ -116,19 +126,19 @@ class Group:
             position[axis] = symbol
         return tuple(position)
 
-    def _reduced_position(self, node: Node) -> Index | None:
+    def _reduced_position(self, node: Node) -> Index | Declined:
+        if self.kind not in (Kind.MAP, Kind.ROWS) or self.unrolled:
+            return "reduces results that are made a tile at a time"
         position, axes = self.positions[node.args[0]], node.attrs["axes"]
         reduced = [position[axis] for axis in axes if node.args[0].shape[axis] != 1]
         depth = tuple(axis for axis in self.loops.axes if axis in reduced)
         kept = tuple(0 if axis in axes else each for axis, each in enumerate(position))
         if len(depth) != len(reduced) or any(not symbols_of(each).isdisjoint(depth) for each in kept):
-            return None
+            return "reduces axes that are not loops of that kernel"
         if self.kind is Kind.MAP:
             self.kind, self.loops = Kind.ROWS, Loops(_without(self.loops.outer, depth), depth=depth)
-        is_row = self.kind is Kind.ROWS and set(depth) == {
-            axis for axis in self.loops.depth if axis.extent != 1
-        }
-        return kept if is_row else None
+        is_row = set(depth) == {axis for axis in self.loops.depth if axis.extent != 1}
+        return kept if is_row else "reduces other axes than that kernel's rows"
 
 
 def _without(axes: Axes, removed: Axes) -> Axes:

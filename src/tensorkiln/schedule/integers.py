@@ -16,6 +16,7 @@ from tensorkiln.base.dtypes import DType
 from tensorkiln.ir import Node
 from tensorkiln.ir.interpreter import constant_value
 from tensorkiln.ir.operator import Trait
+from tensorkiln.ir.rewrite import Declined
 from tensorkiln.ops._encodings import in_groups
 from tensorkiln.program.target import Target
 from tensorkiln.schedule.statics import is_static
@@ -58,19 +59,21 @@ def _shift(source: DType, destination: DType) -> int:
     return int(np.iinfo(destination).min - np.iinfo(source).min)
 
 
-def multiply_in_groups(node: Node, target: Target) -> Node | None:
+def multiply_in_groups(node: Node, target: Target) -> Node | Declined | None:
     if node.op not in (ops.matmul, ops.conv_channels_last) or node.dtype != dtypes.int32:
         return None
     (x, weight), depth, groups = node.args, node.args[1].shape[-2], node.attrs.get("groups", 1)
-    if weight.op is in_groups or depth in (0, 1) or not is_static(weight):
+    if weight.op is in_groups or depth in (0, 1):
         return None
+    if not is_static(weight):
+        return "its right operand is not a constant"
     if (left := _origin(x)) is None or (right := _origin(weight)) is None:
-        return None
+        return "its operands are not 8-bit codes less their zero points"
     fits_a_byte = not np.any(constant_value(right.zero) + _shift(right.dtype, dtypes.int8))
     byte = target.byte_operand if fits_a_byte and not left.zero.shape else None
     group = 2 if byte is None else 4
     if depth % group != 0 and groups != 1:
-        return None
+        return f"the channels of each group are not a multiple of {group}"
     attrs = dict(node.attrs)
     widths: list[tuple[Size, Size]] = [*[(0, 0)] * (x.ndim - 1), (0, -depth % group)]
     if byte is not None and "padding" in attrs:  # it will hold the zero point

@@ -13,15 +13,13 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Node
-from tensorkiln.ir.leaves import parameter
-from tensorkiln.ir.node import post_order
-from tensorkiln.ir.rewrite import rule
+from tensorkiln.ir.rewrite import Declined, rule
 from tensorkiln.ops._views import sliding_windows
 from tensorkiln.ops._windows import transform_tiles
 from tensorkiln.symbolic import ceil_div, product
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}  # by m: where the polynomials are evaluated, besides infinity
-_FEWEST_CHANNELS = 48  # under this the transforms cost more than the products save
+_FEWEST_CHANNELS = 48
 _FEWEST_TILES = 40  # each weight, now several times larger, must be used this often to be worth fetching
 _CACHED_WEIGHTS = 1 << 20  # elements
 
@@ -37,28 +35,33 @@ def _matrices(m: int) -> tuple[Any, Any, Any]:
     return np.array(of_input), of_filter, of_output
 
 
-def _tile_size(node: Node) -> int | None:
+def _tile_size(node: Node) -> int | Declined:
     """The m to use, if any pays."""
     weight, attrs = node.args[1], node.attrs
-    is_plain = attrs["groups"] == 1 and attrs["strides"] == attrs["dilations"] == (1, 1)
-    if not is_plain or weight.shape[:2] != (3, 3) or node.dtype != dtypes.float32:
-        return None
-    if any(each.op is parameter for each in post_order([weight])) or not isinstance(
-        product(weight.shape), int
-    ):
-        return None
-    for m in (4, 2) if min(weight.shape[2:]) >= _FEWEST_CHANNELS else ():
+    if attrs["groups"] != 1 or not attrs["strides"] == attrs["dilations"] == (1, 1):
+        return "it has groups, strides or dilations"
+    if node.dtype != dtypes.float32:
+        return "it doesn't multiply in float32"
+    if weight._reads_input or not isinstance(product(weight.shape), int):
+        return "its filter is not a constant"
+    if min(weight.shape[2:]) < _FEWEST_CHANNELS:
+        return f"with under {_FEWEST_CHANNELS} channels, the transforms cost more than they save"
+    for m in (4, 2):
         tiles = product(ceil_div(size, m) for size in node.shape[1:3])
         is_small = (m + 2) ** 2 * product(weight.shape[2:]) <= _CACHED_WEIGHTS
         if tiles >= _FEWEST_TILES if isinstance(tiles, int) else is_small:
             return m
-    return None
+    if isinstance(tiles, int):
+        return f"with under {_FEWEST_TILES} tiles in an image, the larger filter is not worth fetching"
+    return "the image's size is open, and the larger filter would not stay in the cache"
 
 
 @rule(on=ops.conv_channels_last)
-def convolve_by_winograd(node: Node) -> Node | None:
-    if (m := _tile_size(node)) is None:
+def convolve_by_winograd(node: Node) -> Node | Declined | None:
+    if node.args[1].shape[:-2] != (3, 3):
         return None
+    if isinstance(m := _tile_size(node), Declined):
+        return m
     (x, weight), (batch, height, width, outputs), span = node.args, node.shape, m + 2
     of_input, of_filter, of_output = _matrices(m)
     down, across = ceil_div(height, m), ceil_div(width, m)

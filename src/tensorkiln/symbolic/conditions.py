@@ -115,15 +115,21 @@ class Check:
             raise ShapeError(f"{_explain(self.condition, values)}\n{self.complaint}")
 
 
-def _explain(condition: Condition, values: Mapping[Symbol, int]) -> str:
-    """As in "length must be at most 512, got 600"."""
+def demands_of(condition: Condition) -> tuple[list[Size], str]:
+    """The sizes that a condition is about, and what it asks of them, as in "length must be at most 512"."""
     choices = [c for c in condition.choices if symbols_of(c.left - c.right)] or condition.choices
     demands: dict[Size, dict[str, None]] = {}
     for subject, demand in map(_demand, choices):
         demands.setdefault(subject, {})[demand] = None
-    text = ", or ".join(f"{subject} must be {' or '.join(each)}" for subject, each in demands.items())
+    sentences = (f"{subject} must be {' or '.join(each)}" for subject, each in demands.items())
+    return list(demands), ", or ".join(sentences)
+
+
+def _explain(condition: Condition, values: Mapping[Symbol, int]) -> str:
+    """As in "length must be at most 512, got 600"."""
+    subjects, text = demands_of(condition)
     symbols = sorted(condition.symbols, key=str)
-    if len(symbols) == 1 and list(demands) == symbols:
+    if len(symbols) == 1 and subjects == symbols:
         text += f", got {values[symbols[0]]}"
     elif symbols:
         text += ", got " + ", ".join(f"{symbol} = {values[symbol]}" for symbol in symbols)

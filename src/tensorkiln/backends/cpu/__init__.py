@@ -41,6 +41,10 @@ def _kind_of(kernel: Kernel) -> Kind:
     return Kind.ROWS if kernel.kind is Kind.CONTRACTION and kernel.is_depthwise else kernel.kind
 
 
+def _called_by(kernel: Kernel, target: Target) -> Sequence[SharedFunction]:
+    return _SHARED[kind](kernel, target) if (kind := _kind_of(kernel)) in _SHARED else ()
+
+
 def _kernel_module(kernel: Kernel, target: Target) -> Module:
     module = Module()
     _EMITTERS[_kind_of(kernel)](Frame(module.function(kernel.name, 4), expand_math(kernel), target))
@@ -75,11 +79,16 @@ class CpuBackend:
         units: dict[str, Callable[[], bytes]] = {POOL_UNIT: functools.partial(_pool_code, self.target)}
         for kernel in kernels:
             units[kernel.name] = functools.partial(_kernel_code, kernel, self.target)
-            for function in (
-                _SHARED[kind](kernel, self.target) if (kind := _kind_of(kernel)) in _SHARED else ()
-            ):
+            for function in _called_by(kernel, self.target):
                 units[function.name] = functools.partial(_shared_code, function, self.target)
         return units
+
+    def listings(self, kernel: Kernel, assembly: bool) -> dict[str, str]:
+        modules = {kernel.name: _kernel_module(kernel, self.target)}
+        modules |= {function.name: function.define() for function in _called_by(kernel, self.target)}
+        if assembly:
+            return {f"{name}.s": llvm.assembly(module, self.target) for name, module in modules.items()}
+        return {f"{name}.ll": str(module) for name, module in modules.items()}
 
     def obstacle(self) -> str | None:
         return targets.obstacle(self.target)

@@ -7,7 +7,7 @@ import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from tensorkiln.backends.cuda.compiler import build_binary, require_triton
+from tensorkiln.backends.cuda.compiler import build_binary, compile_variant, require_triton
 from tensorkiln.backends.cuda.device import CudaDevice
 from tensorkiln.backends.cuda.gpu import the_gpu
 from tensorkiln.backends.cuda.launches import Launcher, variants_of
@@ -43,6 +43,13 @@ class CudaBackend:
         return {
             name: functools.partial(build_binary, variant, self._card) for name, variant in variants.items()
         }
+
+    def listings(self, kernel: Kernel, assembly: bool) -> dict[str, str]:
+        variants = variants_of(kernel, self._card).items()
+        if assembly:
+            require_triton()
+            return {f"{name}.ptx": compile_variant(each, self._card).asm["ptx"] for name, each in variants}
+        return {f"{name}.py": each.source for name, each in variants}
 
     def obstacle(self) -> str | None:
         try:

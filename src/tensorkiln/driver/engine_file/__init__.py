@@ -7,7 +7,7 @@ import mmap
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from tensorkiln.base.errors import Error, InternalError, ModelError, OutOfMemoryError, UnsupportedError
 from tensorkiln.driver.backends import backend_for, on_this_machine
@@ -15,7 +15,7 @@ from tensorkiln.driver.engine_file.archive import Archive, member
 from tensorkiln.driver.engine_file.arrays import ArrayReader, ArrayWriter
 from tensorkiln.driver.engine_file.graph_format import decode_graph, encode_graph
 from tensorkiln.driver.engine_file.program_format import decode, encode
-from tensorkiln.driver.pipeline import Build, Progress, build
+from tensorkiln.driver.pipeline import Build, Progress, build, quietly
 from tensorkiln.driver.release import VERSION, build_fingerprint
 from tensorkiln.ir import Graph
 from tensorkiln.program.protocols import Backend
@@ -25,18 +25,24 @@ FORMAT = 1
 GraphSource = Graph | Callable[[], Graph]
 
 
+class Manifest(NamedTuple):
+    format: int
+    version: str
+    target: str
+    fingerprint: str
+
+    @property
+    def is_of_this_release(self) -> bool:
+        return self.fingerprint == build_fingerprint()
+
+
 def write(file: BinaryIO, graph: Graph, built: Build) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         with archive.open(member("weights.bin"), "w", force_zip64=True) as stream:
             arrays = ArrayWriter(stream, start=file.tell())
             graph_record, recipes = encode_graph(graph, arrays), encode_graph(built.weights, arrays)
         records = {
-            "manifest.json": {
-                "format": FORMAT,
-                "version": VERSION,
-                "target": built.target.name,
-                "fingerprint": build_fingerprint(),
-            },
+            "manifest.json": Manifest(FORMAT, VERSION, built.target.name, build_fingerprint())._asdict(),
             "graph.json": graph_record,
             "build/target.json": encode(built.target),
             "build/program.json": {
@@ -55,23 +61,18 @@ def read(
     contents: bytes | mmap.mmap,
     target: str | None = None,
     recompile: bool = False,
-    progress: Progress = lambda step, done, total: None,
+    progress: Progress = quietly,
 ) -> tuple[GraphSource, Build, Backend]:
     """What an engine is made of. The file's build is used if it fits, and otherwise made again."""
     archive = Archive(contents)
     backend = None if target is None else backend_for(target)
     with _distrusting():
-        manifest = _record(archive, "manifest.json")
-        if manifest["format"] > FORMAT:
-            raise UnsupportedError(
-                f"the engine file has format {manifest['format']}, from tensorkiln {manifest['version']}, "
-                f"but tensorkiln {VERSION} reads formats up to {FORMAT}: upgrade it"
-            )
-        family = on_this_machine(manifest["target"])
+        manifest = _manifest(archive)
+        family = on_this_machine(manifest.target)
         with archive.read_early("weights.bin") as weights:
             arrays = ArrayReader(weights)
             record = _record(archive, "graph.json")
-            if not recompile and manifest["fingerprint"] == build_fingerprint():
+            if not recompile and manifest.is_of_this_release:
                 saved = backend_for(decode(_record(archive, "build/target.json")))
                 if saved.obstacle() is None if backend is None else saved.target == backend.target:
                     built = _saved_build(archive, arrays, saved)
@@ -79,6 +80,25 @@ def read(
             graph = decode_graph(record, arrays)
         backend = backend or backend_for(family)
         return graph, build(graph, backend, progress), backend
+
+
+def read_graph(contents: bytes | mmap.mmap) -> tuple[Manifest, Graph]:
+    """All that a file holds but its build, of which nothing is read or run."""
+    archive = Archive(contents)
+    with _distrusting():
+        manifest = _manifest(archive)
+        with archive.read_early("weights.bin") as weights:
+            return manifest, decode_graph(_record(archive, "graph.json"), ArrayReader(weights))
+
+
+def _manifest(archive: Archive) -> Manifest:
+    record = _record(archive, "manifest.json")
+    if record["format"] > FORMAT:
+        raise UnsupportedError(
+            f"the engine file has format {record['format']}, from tensorkiln {record['version']}, "
+            f"but tensorkiln {VERSION} reads formats up to {FORMAT}: upgrade it"
+        )
+    return Manifest(record["format"], *(str(record[name]) for name in Manifest._fields[1:]))
 
 
 def _saved_graph(record: Any, arrays: ArrayReader, built: Build) -> GraphSource:

@@ -1,0 +1,19 @@
+"""Naming the model's nodes in reports."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+_SHOWN = 3
+# An origin ends by naming its file, which a report names only once. A function's name is worth keeping.
+_IN_A_FILE = re.compile(r"""(.*['"]) of (?!function ['"])[^'"]*""", re.DOTALL)
+
+
+def node_names(origins: Iterable[str | None]) -> list[str]:
+    names = (found[1] if (found := _IN_A_FILE.fullmatch(each)) else each for each in origins if each)
+    return list(dict.fromkeys(names))
+
+
+def abridged(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_SHOWN], *[f"{len(names) - _SHOWN} more"] * (len(names) > _SHOWN)])

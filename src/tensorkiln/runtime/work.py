@@ -1,0 +1,43 @@
+"""Counting the work that a call does."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from tensorkiln.program.kernel import Kernel, extent
+from tensorkiln.program.protocols import Call
+from tensorkiln.symbolic import Symbol, evaluate
+
+_FREE = frozenset({"load", "store", "constant", "index", "holds", "bitcast"})
+
+
+def work_of(kernel: Kernel, call: Call) -> tuple[int, int]:
+    """A call's arithmetic operations, with a math function as one, and the fewest bytes that it must move."""
+    sizes: Mapping[Symbol, int] = dict(zip(kernel.sizes, call.sizes, strict=True))
+    corners = [_corner(kernel, sizes, last) for last in (False, True)]
+    operations, accessed, reached = 0, Counter[int](), defaultdict[int, list[int]](list)
+    for position in kernel.cone(kernel.find("store"), usual=True):
+        each = kernel.body[position]
+        axes = kernel.varies[position].union(*(kernel.varies[arg] for arg in each.args))
+        count = math.prod(evaluate(extent(axis), sizes) for axis in axes)
+        if each.op in ("load", "store"):
+            accessed[each.attr] += count
+            reached[each.attr] += [evaluate(each.index, corner) for corner in corners]
+        elif each.op not in _FREE:
+            operations += count * (2 if each.op in ("dot", "attend", "fma") else 1)
+    # Windows overlap, so the stretch of a buffer that is reached may be less than the number of accesses.
+    elements = {
+        slot: min(count, max(reached[slot]) - min(reached[slot]) + 1) for slot, count in accessed.items()
+    }
+    sizes_of: list[float] = [dtype.itemsize for dtype in kernel.buffers]
+    if kernel.encoding:
+        weights = kernel.body[kernel.body[kernel.find("dot")[0]].args[1]]
+        sizes_of[weights.attr] = kernel.encoding.unit_bytes / kernel.encoding.unit
+    return operations, round(sum(count * sizes_of[slot] for slot, count in elements.items()))
+
+
+def _corner(kernel: Kernel, sizes: Mapping[Symbol, int], last: bool) -> dict[Symbol, int]:
+    indices = [*kernel.loops.axes, *(kernel.body[position].attr[0] for position in kernel.find("checked"))]
+    return {**sizes, **{index: max(evaluate(extent(index), sizes) - 1, 0) * last for index in indices}}
