@@ -6,6 +6,7 @@ import operator
 import numpy as np
 import pytest
 
+from tensorkiln import ops
 from tensorkiln.base.errors import ArgumentError, ShapeError
 from tensorkiln.ir import Graph, interpret
 from tensorkiln.ir.leaves import input
@@ -116,3 +117,15 @@ def test_slices_clamp_as_in_python(step):
             sizes = {n: length, m: other_length}
             start, stop = (None if bound is None else evaluate(bound, sizes) for bound in pair)
             assert results[str(pair)].tolist() == list(range(length))[start:stop:step], (pair, sizes)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: xp.expand_dims(x, axis=np.array([0, 3]) if xp is ops else (0, 3)),
+        lambda xp, x: xp.roll(x, np.array([1, 1]), axis=np.array([0, 1])),
+        lambda xp, x: xp.reshape(xp.max(x, axis=np.array(1)), np.array(2)),
+    ],
+)
+def test_axes_and_sizes_may_be_arrays(function):
+    np.testing.assert_array_equal(run(lambda x: function(ops, x), ARRAY), function(np, ARRAY), strict=True)

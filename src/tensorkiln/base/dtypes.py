@@ -56,7 +56,8 @@ _BY_NAME = {dtype.name: dtype for dtype in STORABLE}
 def as_dtype(spelling: DTypeLike, among: frozenset[DType] = ALL) -> DType:
     """The supported dtype that a name, a NumPy dtype or a scalar type stands for."""
     with contextlib.suppress(TypeError, ValueError, KeyError):
-        if (dtype := _BY_NAME[np.dtype(spelling).name if spelling is not None else ""]) in among:
+        # NumPy would read None as float64. Going by name makes any byte order the native one.
+        if spelling is not None and (dtype := _BY_NAME[np.dtype(spelling).name]) in among:
             return dtype
     raise ArgumentError(f"dtype {spelling!r} is not one of {describe(among)}")
 

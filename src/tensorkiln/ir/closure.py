@@ -10,7 +10,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.ir.attributes import map_sizes, symbols_in
 from tensorkiln.ir.graph import Graph
 from tensorkiln.ir.leaves import parameter
-from tensorkiln.ir.node import Node, post_order
+from tensorkiln.ir.node import Node, post_order, symbols_mentioned
 from tensorkiln.ir.specialize import rebuild_nodes
 from tensorkiln.ir.types import TensorType
 from tensorkiln.symbolic import Size, Symbol, substitute
@@ -95,7 +95,7 @@ def size_carrier_type(size: Size) -> TensorType:
 
 
 def _symbols(nodes: Iterable[Node]) -> dict[Symbol, None]:
-    return dict.fromkeys(symbol for node in nodes for symbol in symbols_in(tuple(node.attrs.values())))
+    return dict.fromkeys(symbol for node in nodes for symbol in symbols_mentioned(node))
 
 
 def _sizes_read_inside(results: Sequence[Node], outside: _Outside) -> dict[Symbol, Node]:

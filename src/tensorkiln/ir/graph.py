@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 from tensorkiln.base.lazy import cached_property
-from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.defaults import Defaults
 from tensorkiln.ir.leaves import parameter
-from tensorkiln.ir.node import Node, post_order
+from tensorkiln.ir.node import Node, post_order, symbols_mentioned
 from tensorkiln.ir.text import format_graph
 from tensorkiln.symbolic import Check, Symbol
 
@@ -82,7 +81,7 @@ def sizes_from_data(roots: Sequence[Node]) -> dict[Symbol, Node]:
 
     def mentioned(nodes: Sequence[Node]) -> Iterator[Symbol]:
         for node in post_order(nodes, known=done):
-            yield from symbols_in(tuple(node.attrs.values()))
+            yield from symbols_mentioned(node)
             done.add(node)
 
     # A frame is a symbol, and the symbols that its source mentions and that must come before it.

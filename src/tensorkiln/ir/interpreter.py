@@ -13,7 +13,7 @@ from tensorkiln.base.dtypes import Array
 from tensorkiln.base.errors import ArgumentError, InternalError, ShapeError, located
 from tensorkiln.ir.attributes import map_sizes
 from tensorkiln.ir.graph import Graph
-from tensorkiln.ir.node import Node, post_order
+from tensorkiln.ir.node import Node, post_order, symbols_mentioned
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.rewrite import expand_composite, rewrite
 from tensorkiln.symbolic import Check, Symbol, bind_shapes, evaluate
@@ -51,8 +51,18 @@ def _enforce_known(checks: list[Check], sizes: Mapping[Symbol, int]) -> list[Che
     return waiting
 
 
+def is_fixed(node: Node) -> bool:
+    """Whether it depends on no input and no symbolic size."""
+    return not node._reads_input and not any(map(symbols_mentioned, post_order([node])))
+
+
+def fixed_value(node: Node) -> Array:
+    """The value of a node that depends on no input."""
+    return interpret(Graph([], {"value": node}), {})["value"]
+
+
 def constant_value(node: Node) -> Array:
-    """The value of primitives that depend on no input and no size. It may be a view of a constant."""
+    """`fixed_value`, quicker, for fixed primitives alone. It may be a view of a constant."""
     return _run([node], {}, {})[0]
 
 

@@ -29,9 +29,19 @@ def as_size(size: SizeLike) -> Size:
     return size.__index__()
 
 
+def is_listed(value: object) -> bool:
+    """For an argument that may be one number or several, whether it is several."""
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if is_listed(value) else [value]
+
+
 def as_shape(shape: ShapeLike) -> Shape:
-    sizes: Any = shape if isinstance(shape, list | tuple | range | np.ndarray) else [shape]
-    return tuple(map(as_size, sizes))
+    return tuple(map(as_size, as_list(shape)))
 
 
 def _bind_parameter(name: str, type: Type) -> Arguments:

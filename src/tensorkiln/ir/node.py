@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ArgumentError, ShapeError
+from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.types import Shape, TensorType, TupleType, Type
-from tensorkiln.symbolic import Check
+from tensorkiln.symbolic import Check, Symbol
 
 if TYPE_CHECKING:
     from tensorkiln.ir.operator import Operator
@@ -109,6 +110,11 @@ class Node:
 
 
 Value = Node
+
+
+def symbols_mentioned(node: Node) -> list[Symbol]:
+    """The symbolic sizes in its own attributes."""
+    return list(symbols_in(tuple(node.attrs.values())))
 
 
 def post_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

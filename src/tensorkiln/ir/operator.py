@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, ParamSpec
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from tensorkiln.base.errors import ArgumentError, Error, InvalidValueError
 from tensorkiln.ir.node import Node
@@ -15,6 +15,7 @@ from tensorkiln.ir.types import Type
 from tensorkiln.symbolic import Check
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Trait(enum.Flag):
@@ -65,12 +66,7 @@ class Operator(Generic[P]):
         functools.update_wrapper(self, self.bind, assigned=("__doc__", "__module__"))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Node:
-        try:
-            arguments = self.bind(*args, **kwargs)
-        except Error as error:
-            raise type(error)(f"{self.name}: {error}") from None
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(f"{self.name}{_parameters(self.bind)}: {error}") from error
+        arguments = call_naming_refusals(self.name, self.bind, args, kwargs)
         return self.apply(arguments.operands, arguments.attrs)
 
     def apply(self, operands: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
@@ -90,8 +86,18 @@ class Operator(Generic[P]):
         return f"<operator {self.name}>"
 
 
-def _parameters(function: Callable[..., Any]) -> str:
-    return f"({', '.join(inspect.signature(function).parameters)})"
+def call_naming_refusals(
+    name: str, function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> R:
+    """Put an operator's name on its refusals, and make a refusal of a call that doesn't fit it."""
+    try:
+        return function(*args, **kwargs)
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from None
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"{name}({', '.join(inspect.signature(function).parameters)}): {error}"
+        ) from error
 
 
 REGISTRY: dict[str, Operator[...]] = {}

@@ -39,9 +39,8 @@ def scaled_dot_product_attention(
     q, k, v = (as_floats(with_rank(x, at_least=3 if enable_gqa else 2)) for x in promoted(query, key, value))
     if enable_gqa:
         k, v = _with_heads(k, q.shape[-3]), _with_heads(v, q.shape[-3])
-    scores = matmul(q, matrix_transpose(k)) * (
-        _default_scale(q) if scale is None else as_real(scale, "scale")
-    )
+    factor = _default_scale(q) if scale is None else as_real(scale, "scale")
+    scores = matmul(q, matrix_transpose(k)) * factor
     if attn_mask is not None:
         scores = _masked(scores, as_value(attn_mask))
     weights = softmax(causal_mask(scores) if is_causal else scores, axis=-1)

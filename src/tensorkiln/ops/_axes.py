@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.base.errors import ShapeError
+from tensorkiln.ir.leaves import as_list
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._inlined import inlined
@@ -42,8 +43,7 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Value:
     """Insert axes of size 1. `axis` gives their places in the result."""
     x = as_value(x)
-    count = len(axis) if isinstance(axis, Sequence) else 1
-    added, sizes = as_axes(axis, x, extra=count), iter(x.shape)
+    added, sizes = as_axes(axis, x, extra=len(as_list(axis))), iter(x.shape)
     return reshaped(x, tuple(1 if place in added else next(sizes) for place in range(x.ndim + len(added))))
 
 

@@ -169,7 +169,8 @@ def repeat(
         scanned=len(scanned),
         conditional=conditional,
     )
-    local, length = changing | closure.local_sizes, "trips" if conditional or trips is None else trips
+    local = changing | closure.local_sizes
+    length = "trips" if conditional or trips is None else trips  # a name is one new size for all the results
     values = unpack(
         results,
         [

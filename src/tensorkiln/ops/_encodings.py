@@ -45,7 +45,8 @@ def _encode(codes: Array, *headers: Array, bits: int, group: int, unit: int, nby
     units = (*leading, depth // unit)
     encoded, used = np.empty((*units, nbytes * width), np.uint8), 0
     for header in headers:
-        encoded[..., used : (used := used + header.itemsize * width)].view(header.dtype)[...] = header
+        start, used = used, used + header.itemsize * width
+        encoded[..., start:used].view(header.dtype)[...] = header
     body, rows = encoded[..., used:].view(codes.dtype), codes.reshape(*units, unit // group, group, width)
     if bits == 4:
         np.bitwise_or(rows[..., 0, :] & 15, rows[..., 1, :] * 16, out=body.reshape(*units, -1, width))

@@ -13,10 +13,9 @@ from collections.abc import Sequence
 from tensorkiln import symbolic
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
-from tensorkiln.ir import Graph, interpret
-from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir.interpreter import fixed_value, is_fixed
 from tensorkiln.ir.leaves import constant
-from tensorkiln.ir.node import Value, post_order
+from tensorkiln.ir.node import Value
 from tensorkiln.ops._axes import along, moveaxis, permuted, reshaped
 from tensorkiln.ops._gather import advanced_index, read_size
 from tensorkiln.ops._operands import cast
@@ -129,7 +128,6 @@ def _cosines(steps: Value, period: Size, quarters: Value, dtype: DType) -> Value
     period = symbolic.maximum(period, 1)
     turns = cast(steps % period, dtypes.float64) / period + cast(quarters, dtypes.float64) / 4
     table = cast(cos(2 * math.pi * turns), dtype)
-    is_symbolic = any(list(symbols_in(tuple(node.attrs.values()))) for node in post_order([table]))
-    if is_symbolic or product(table.shape) > _LARGEST_TABLE:
+    if not is_fixed(table) or product(table.shape) > _LARGEST_TABLE:
         return table
-    return constant(interpret(Graph([], {"table": table}), {})["table"])
+    return constant(fixed_value(table))

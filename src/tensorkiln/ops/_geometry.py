@@ -6,10 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
-import numpy as np
-
 from tensorkiln.base.errors import ShapeError
-from tensorkiln.ir.leaves import SizeLike, as_shape, as_size
+from tensorkiln.ir.leaves import SizeLike, as_list, as_shape, as_size, is_listed
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._axes import expand_dims, squeeze
@@ -24,12 +22,8 @@ Steps: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = SizeLike | Sequence[SizeLike | Sequence[SizeLike]]
 
 
-def is_listed(value: object) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
 def per_axis(value: Any, count: int, role: str) -> tuple[Any, ...]:
-    values = tuple(value) if is_listed(value) else (value,)
+    values = tuple(as_list(value))
     if len(values) not in (1, count):
         raise ShapeError(f"{role} must have one entry, or one for each of {count} spatial axes, not {value}")
     return values * count if len(values) == 1 else values

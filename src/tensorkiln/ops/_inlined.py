@@ -7,9 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from tensorkiln.base.errors import ArgumentError, Error
 from tensorkiln.ir.node import Value
-from tensorkiln.ir.operator import Arguments, Operator
+from tensorkiln.ir.operator import Arguments, Operator, call_naming_refusals
 from tensorkiln.ops._operands import known_dtype, known_shape
 from tensorkiln.ops._rules import TypeRule
 
@@ -18,17 +17,11 @@ R = TypeVar("R")
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Put the function's name on its refusals, and make a refusal of a call that doesn't fit it."""
+    """The function, refusing in its own name as an operator record does."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            return function(*args, **kwargs)
-        except Error as error:
-            raise type(error)(f"{function.__name__}: {error}") from None
-        except (TypeError, ValueError) as error:
-            parameters = ", ".join(inspect.signature(function).parameters)
-            raise ArgumentError(f"{function.__name__}({parameters}): {error}") from error
+        return call_naming_refusals(function.__name__, function, args, kwargs)
 
     return call
 

@@ -60,10 +60,8 @@ def interpolate(
         count, weigh = _FILTERS[mode]
         if count != len(stretches):
             raise ShapeError(f"mode {mode!r} needs an input of rank {count + 2}: {x.type}")
-        locate, result = (
-            COORDINATES["align_corners" if align_corners else "half_pixel"],
-            widened(as_floats(x)),
-        )
+        locate = COORDINATES["align_corners" if align_corners else "half_pixel"]
+        result = widened(as_floats(x))
         for axis, each in changed.items():
             result = blend_neighbours(result, axis, locate(each).places(each.new), weigh)
         return cast(result, x.dtype)

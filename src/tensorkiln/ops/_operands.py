@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
-from tensorkiln.ir.leaves import SizeLike, as_shape, as_size, constant
+from tensorkiln.ir.leaves import SizeLike, as_list, as_shape, as_size, constant
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Trait, primitive
 from tensorkiln.ir.types import Shape, TensorType
@@ -123,10 +123,10 @@ def as_axes(axes: Axes, x: Value, *, extra: int = 0) -> tuple[int, ...]:
     """Distinct axes counted from the front, in the given order. None means all."""
     if axes is None:
         return tuple(range(x.ndim))
-    listed: Any = axes if isinstance(axes, Sequence | np.ndarray) else [axes]
+    listed = as_list(axes)
     found = tuple(as_axis(axis, x, extra=extra) for axis in listed)
     if len(set(found)) < len(found):
-        raise ShapeError(f"an axis is repeated in {list(listed)}")
+        raise ShapeError(f"an axis is repeated in {listed}")
     return found
 
 

@@ -8,17 +8,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from tensorkiln import symbolic
 from tensorkiln.base import dtypes
 from tensorkiln.ir.node import Value
-from tensorkiln.ops._axes import along, moveaxis, permuted, reshaped
+from tensorkiln.ops._axes import along, moveaxis, permuted, reshaped, squeeze
 from tensorkiln.ops._creation import zeros
 from tensorkiln.ops._gather import advanced_index, index_put
 from tensorkiln.ops._operands import cast
 from tensorkiln.ops._reductions import folded
-from tensorkiln.ops._requirements import requiring_shape
-from tensorkiln.ops._sampling import extended, spread, zero_edge
+from tensorkiln.ops._requirements import requiring, requiring_shape
+from tensorkiln.ops._resampling import linear_weights
+from tensorkiln.ops._sampling import extended, spread, taps_around, weighted_corners, zero_edge
 from tensorkiln.ops._scalar import add, bitwise_and, equal, not_equal, where
-from tensorkiln.ops._slices import Span, sliced
+from tensorkiln.ops._slices import Span, narrow, sliced
 from tensorkiln.ops._views import iota
 from tensorkiln.symbolic import Size, product
 
@@ -65,3 +67,46 @@ def overlap_add(columns: Value, space: Sequence[Size], places: Sequence[Value]) 
     )
     image = sliced(sums, {axis: Span(0, size) for axis, size in enumerate(space)})
     return cast(moveaxis(image, (-2, -1), (0, 1)), columns.dtype)
+
+
+def deform_conv(
+    x: Value,
+    weight: Value,
+    offsets: Value,
+    mask: Value | None,
+    places: Sequence[Value],
+    groups: int,
+    offset_groups: int,
+) -> Value:
+    """A convolution whose taps are moved by `offsets` and scaled by `mask`.
+
+    For each spatial axis, `places[window, tap]` says where the taps would lie if they didn't move.
+    """
+    (batch, channels, *space), (outputs, depth, *kernel) = x.shape, weight.shape
+    rank, counts = len(space), [each.shape[0] for each in places]
+    x = requiring(x, symbolic.equal(channels, depth * groups), f"there must be {depth * groups} channels")
+    x = requiring(x, symbolic.equal(channels % offset_groups, 0), "offset groups must divide the channels")
+    weight = requiring(weight, symbolic.equal(outputs % groups, 0), "groups must divide the output channels")
+
+    def by_tap(given: Value, parts: int, role: str) -> Value:
+        """As `[part, batch, *counts, *kernel, offset group]`."""
+        given = requiring_shape(given, (batch, offset_groups * product(kernel) * parts, *counts), role)
+        given = reshaped(given, (batch, offset_groups, *kernel, parts, *counts))
+        return permuted(given, [rank + 2, 0, *range(rank + 3, 2 * rank + 3), *range(2, rank + 2), 1])
+
+    shifts, axes = by_tap(offsets, rank, "the offsets"), []
+    for axis, (size, regular) in enumerate(zip(space, places, strict=True)):
+        shift = squeeze(narrow(shifts, 0, axis, 1), 0)
+        place = cast(extended(spread(regular, axis, rank), 1), x.dtype) + shift
+        axes.append(taps_around(place, size, linear_weights, zero_edge))
+    grouped = reshaped(x, (batch, offset_groups, channels // offset_groups, *space))
+    leading = [along(iota(batch), 0, 2 * rank + 2), iota(offset_groups)]
+    patches = functools.reduce(add, weighted_corners(moveaxis(grouped, 2, -1), leading, axes))
+    if mask is not None:
+        patches = patches * extended(squeeze(by_tap(mask, 1, "the mask"), 0), 1)
+    rows, taps = batch * product(counts), product(kernel)
+    patches = moveaxis(reshaped(patches, (rows, taps, groups, depth)), 2, 0)
+    filters = permuted(reshaped(weight, (groups, outputs // groups, depth, taps)), (0, 3, 2, 1))
+    patches = reshaped(patches, (groups, rows, taps * depth))
+    result = patches @ reshaped(filters, (groups, taps * depth, outputs // groups))
+    return moveaxis(reshaped(moveaxis(result, 0, 1), (batch, *counts, outputs)), -1, 1)

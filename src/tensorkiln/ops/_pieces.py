@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import InvalidValueError, ShapeError
-from tensorkiln.ir.leaves import ShapeLike, as_shape, as_size
+from tensorkiln.ir.leaves import ShapeLike, as_list, as_shape, as_size, is_listed
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._axes import expand_dims, flatten, reshaped, squeeze, stretched
@@ -46,7 +46,7 @@ def split(x: Operand, /, split_size_or_sections: ShapeLike, axis: int = 0) -> tu
     """Cut into pieces of the listed sizes, or of one size, where the last piece may be shorter."""
     x = as_value(x)
     axis, sizes = as_axis(axis, x), as_shape(split_size_or_sections)
-    if not isinstance(split_size_or_sections, list | tuple | np.ndarray):
+    if not is_listed(split_size_or_sections):
         sizes = _chunks(fixed_size(x, axis), as_count(sizes[0], "the size of a piece"))
     x = requiring(x, equal(sum(sizes), x.shape[axis]), f"the pieces {list(sizes)} must add up to axis {axis}")
     return tuple(narrow(x, axis, sum(sizes[:place]), size) for place, size in enumerate(sizes))
@@ -106,7 +106,7 @@ def roll(x: Operand, /, shift: ShapeLike, *, axis: Axes = None) -> Value:
     x, shifts = as_value(x), as_shape(shift)
     if axis is None:
         return reshaped(roll(flatten(x), shifts, axis=0), x.shape)
-    axes = [as_axis(each, x) for each in (axis if isinstance(axis, Sequence) else [axis])]
+    axes = [as_axis(each, x) for each in as_list(axis)]
     if len(shifts) not in (1, len(axes)):
         raise ShapeError(f"the shifts {list(shifts)} don't match the axes {axes}")
     for place, distance in zip(axes, shifts * len(axes), strict=False):

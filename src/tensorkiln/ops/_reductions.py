@@ -56,7 +56,9 @@ def _reduction(result_dtype: Callable[[DType], DType] | DType) -> TypeRule:
     def dtype_rule(x: DType | None, *, dtype: DTypeLike | None = None, **attrs: Any) -> DType | None:
         if dtype is not None:
             return dtypes.as_dtype(dtype)
-        return result_dtype if not callable(result_dtype) else None if x is None else result_dtype(x)
+        if not callable(result_dtype):
+            return result_dtype
+        return None if x is None else result_dtype(x)
 
     def infer(x: TensorType, *, axis: Axes, keepdims: bool, **attrs: Any) -> Inferred:
         def shape_rule(require: Require, shape: Shape, **attrs: Any) -> Shape:
@@ -182,9 +184,8 @@ def logsumexp(x: Operand, /, axis: Axes = None, keepdims: bool = False) -> Value
     x, dtype = _in_floats(x)
     peak = folded(x, "max", axis, keepdims=True)
     shift = stop_gradient(where(isinf(peak), 0, peak))  # the result doesn't depend on it
-    return _finish(
-        cast(log(folded(exp(x - shift), "sum", axis, keepdims=True)) + shift, dtype), axis, keepdims
-    )
+    total = folded(exp(x - shift), "sum", axis, keepdims=True)
+    return _finish(cast(log(total) + shift, dtype), axis, keepdims)
 
 
 @deferrable(infer=_reduction(dtypes.int64))

@@ -47,10 +47,9 @@ def _infer_shape(
     for place, shape in enumerate(shapes):
         if not isinstance(shape, tuple):
             if shape.rank is None:
-                others = {other for other in shapes if other != ()}
-                return shape if shape_rule in (broadcast_shapes, same_shape) and len(
-                    others
-                ) == 1 else Rank(), ()
+                keeps_shape = shape_rule in (broadcast_shapes, same_shape)
+                is_only_shape = len({other for other in shapes if other != ()}) == 1
+                return shape if keeps_shape and is_only_shape else Rank(), ()
             owner = shape.name if isinstance(shape, ShapeVariable) else place
             symbols = tuple(Symbol(f"?{owner!r}[{axis}]") for axis in range(shape.rank))
             unknowns.update(symbols)
@@ -90,7 +89,9 @@ def same_dtype(allowed: frozenset[DType] = dtypes.ALL, *, result: DType | None =
         if len(set(known)) > 1:
             raise ArgumentError("operands must have the same dtype")
         check_dtype(next(iter(known), None), allowed)
-        return result if result is not None else known[0] if len(known) == len(operands) else None
+        if result is not None:
+            return result
+        return known[0] if len(known) == len(operands) else None
 
     return rule
 

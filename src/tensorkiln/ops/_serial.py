@@ -17,12 +17,12 @@ from tensorkiln.ops._rules import Require, same_dtype, tensor_rule
 from tensorkiln.ops._triangular import square_matrices
 
 
-def _one_a_matrix(require: Require, shape: Shape) -> Shape:
+def _batch_of_matrices(require: Require, shape: Shape) -> Shape:
     return square_matrices(require, shape)[:-2]
 
 
 @primitive(
-    infer=tensor_rule(same_dtype(frozenset({dtypes.float32, dtypes.float64})), _one_a_matrix),
+    infer=tensor_rule(same_dtype(frozenset({dtypes.float32, dtypes.float64})), _batch_of_matrices),
     reference=lambda x: np.asarray(np.linalg.det(x)),
     traits=Trait.HOST,
 )

@@ -65,9 +65,8 @@ def _windows(
 
 def _reduce_windows(x: Array, *, kind: str, **geometry: Any) -> Any:
     windows = _windows(x, dtypes.reduction_identity(kind, x.dtype), **geometry)
-    return reduce_array(windows, kind=kind, axes=tuple(range(x.ndim, 2 * x.ndim))).reshape(
-        windows.shape[: x.ndim]
-    )
+    reduced = reduce_array(windows, kind=kind, axes=tuple(range(x.ndim, 2 * x.ndim)))
+    return reduced.reshape(windows.shape[: x.ndim])
 
 
 @primitive(

@@ -7,10 +7,8 @@ from typing import Any
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Node
-from tensorkiln.ir.attributes import symbols_in
-from tensorkiln.ir.interpreter import constant_value
+from tensorkiln.ir.interpreter import constant_value, is_fixed
 from tensorkiln.ir.leaves import parameter
-from tensorkiln.ir.node import post_order
 from tensorkiln.ir.rewrite import rule
 from tensorkiln.symbolic import product
 
@@ -38,9 +36,7 @@ def fold_constants(node: Node) -> Node | None:
         return None
     if node.is_tuple or not all(map(_is_literal, node.args)) or _is_literal(node) or not _is_small(node):
         return None
-    if any(True for each in post_order([node]) for _ in symbols_in(tuple(each.attrs.values()))):
-        return None
-    return ops.constant(constant_value(node))
+    return ops.constant(constant_value(node)) if is_fixed(node) else None
 
 
 @rule(on=ops.constant)

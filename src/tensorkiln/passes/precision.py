@@ -26,7 +26,7 @@ from tensorkiln.passes.sizes import require_complete_types
 PRECISIONS = ("float16", "bfloat16")
 
 _PRODUCTS = (ops.matmul, ops.conv_channels_last)
-_FLATTENS_MASKS = (ops.softmax, ops.exp, ops.sigmoid, ops.tanh)
+_SATURATING = (ops.softmax, ops.exp, ops.sigmoid, ops.tanh)  # a mask's huge value gives a small result
 _MOST_COORDINATES = 4  # a product this shallow scales or transforms positions, and has no time to save
 _SMALLEST_TABLE = 1024  # elements
 
@@ -45,7 +45,8 @@ def lower_precision(graph: Graph, precision: str | None) -> Graph:
     if precision is None:
         return graph
     graph = require_complete_types(graph)
-    return _Converter(dtypes.as_dtype(precision)).convert(graph, [_Holds.DATA] * len(graph.inputs), False)[0]
+    converter = _Converter(dtypes.as_dtype(precision))
+    return converter.convert(graph, [_Holds.DATA] * len(graph.inputs), gives_indices=False)[0]
 
 
 class _Converter:
@@ -84,7 +85,7 @@ class _Converter:
             return _Holds.HUGE if is_huge else _Holds.CONSTANTS
         if not operands:  # bools and bytes fit any float
             return _Holds.COUNTS if all(arg.dtype.itemsize > 1 for arg in node.args) else _Holds.DATA
-        if node.op in _FLATTENS_MASKS:
+        if node.op in _SATURATING:
             return min(max(operands), _Holds.DATA)
         if node.op in _PRODUCTS or node.op is ops.advanced_index:
             return max(*operands, _Holds.DATA)
@@ -103,7 +104,7 @@ class _Converter:
         depth = node.args[0].shape[-1]
         if node.op is ops.matmul and isinstance(depth, int) and depth <= _MOST_COORDINATES:
             return 0
-        return 2 * all(self._fits(_beneath_views(arg)[-1], holds) for arg in node.args)
+        return 2 if all(self._fits(_beneath_views(arg)[-1], holds) for arg in node.args) else 0
 
     def _fits(self, node: Node, holds: dict[Node, _Holds]) -> bool:
         if node.op is ops.constant and 0 < _peak(node.attrs["value"]) < float(self._range.smallest_normal):
@@ -128,6 +129,7 @@ class _Converter:
 
 
 def _beneath_views(node: Node) -> list[Node]:
+    """The node, and each operand down to the first that is no view."""
     chain = [node]
     while Trait.VIEW in chain[-1].op.traits:
         chain.append(chain[-1].args[0])

@@ -6,10 +6,8 @@ import math
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.ir import Graph, Node, interpret
-from tensorkiln.ir.attributes import symbols_in
-from tensorkiln.ir.leaves import parameter
-from tensorkiln.ir.node import post_order
+from tensorkiln.ir import Graph, Node
+from tensorkiln.ir.interpreter import fixed_value, is_fixed
 from tensorkiln.ir.rewrite import rewrite, rule
 from tensorkiln.ops._encodings import decode
 from tensorkiln.symbolic import evaluate, product, provably
@@ -41,13 +39,6 @@ def _code_bits(node: Node) -> int | None:
     return {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4}.get(node.args[0].dtype.name)
 
 
-def _is_weight(node: Node) -> bool:
-    return not any(
-        each.op is parameter or any(True for _ in symbols_in(tuple(each.attrs.values())))
-        for each in post_order([node])
-    )
-
-
 def _has_one_scale_a_column(node: Node) -> bool:
     return not node.args[1].ndim or (not node.attrs["block_size"] and node.attrs["axis"] == node.ndim - 1)
 
@@ -61,7 +52,7 @@ def multiply_the_codes(node: Node) -> Node | None:
     if x.args[1].ndim or min(x.ndim, weight.ndim) < 2 or not _has_one_scale_a_column(weight):
         return None
     depth = weight.shape[-2] if node.op is ops.matmul else product(weight.shape[:-1])
-    if not _is_weight(weight) or weight.shape[-2] == 1 or not provably(depth <= _DEEPEST_INTEGER_SUM):
+    if not is_fixed(weight) or weight.shape[-2] == 1 or not provably(depth <= _DEEPEST_INTEGER_SUM):
         return None
     steps = [
         ops.astype(arg.args[0], dtypes.int32) - ops.astype(arg.args[2], dtypes.int32) for arg in node.args
@@ -74,7 +65,7 @@ def multiply_the_codes(node: Node) -> Node | None:
 @rule(on=ops.matmul)
 def decode_in_the_product(node: Node) -> Node | None:
     x, weight = node.args
-    if (bits := _code_bits(weight)) is None or weight.ndim != 2 or not _is_weight(weight):
+    if (bits := _code_bits(weight)) is None or weight.ndim != 2 or not is_fixed(weight):
         return None
     (codes, scales, zeros), (depth, columns) = weight.args, (evaluate(size, {}) for size in weight.shape)
     given = weight.attrs["block_size"] or depth
@@ -92,12 +83,11 @@ def decode_in_the_product(node: Node) -> Node | None:
     def by_block(x: Node) -> Node:
         if x.ndim < 2:
             return ops.reshape(x, (1, -1))
-        return x if given == block else ops.constant(_value(x).repeat(given // block, 0)[: depth // block])
+        return (
+            x if given == block else ops.constant(fixed_value(x).repeat(given // block, 0)[: depth // block])
+        )
 
-    has_zeros = _value(signed(zeros)).any()
-    headers = [by_block(scales), *[by_block(signed(zeros))] * bool(has_zeros)]
+    headers = [by_block(scales)]
+    if fixed_value(signed(zeros)).any():
+        headers.append(by_block(signed(zeros)))
     return x @ decode(signed(codes), *headers, bits=bits, block=block)
-
-
-def _value(node: Node) -> dtypes.Array:
-    return interpret(Graph([], {"": node}), {})[""]

@@ -36,7 +36,8 @@ def reduce_in_pieces(node: Node) -> Node | None:
     length, rows = product(x.shape[axes[0] : axes[-1] + 1]), product(node.shape)
     few_rows = isinstance(rows, int) and 0 < rows <= _FEW_ROWS
     is_long = length >= _LONG if isinstance(length, int) else few_rows
-    if not is_long or rows != before * after or x.op is ops.reduce:  # the last is our own second step
+    are_adjacent, is_second_step = rows == before * after, x.op is ops.reduce
+    if not is_long or not are_adjacent or is_second_step:
         return None
     # A piece that divides the length spares the padding, and with it a mask on every load.
     piece: Size = next((each for each in range(_PIECE, _PIECE // 2, -32) if length % each == 0), _PIECE)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from tensorkiln.base.errors import ArgumentError, ShapeError
 from tensorkiln.ir import Graph, Node, ShapeVariable, TensorType
-from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.leaves import parameter
+from tensorkiln.ir.node import symbols_mentioned
 from tensorkiln.ir.specialize import rebuild
 from tensorkiln.symbolic import Check, Condition, Size, Symbol, provably, substitute, symbols_of
 from tensorkiln.symbolic.expr import Atom, atoms_of, split_linear
@@ -20,7 +20,7 @@ def require_complete_types(graph: Graph) -> Graph:
         graph = rebuild(graph, inputs, {})
     given = {size for node in graph.inputs for size in node.shape} | set(graph._sizes)
     for node in graph.nodes:
-        for symbol in symbols_in(tuple(node.attrs.values())):
+        for symbol in symbols_mentioned(node):
             if symbol not in given:
                 raise ShapeError(f"the size {symbol} of {node} is not by itself the size of any input's axis")
     return graph
@@ -50,7 +50,8 @@ def settle_sizes(graph: Graph) -> Graph:
             if solved := _solve(check.condition, solution):
                 solution = {atom: substitute(size, solved) for atom, size in solution.items()} | solved
                 # Replacing a symbol changes the inputs' types, which every run checks anyway.
-                kept += [check] * (not isinstance(next(iter(solved)), Symbol))
+                if not any(isinstance(atom, Symbol) for atom in solved):
+                    kept.append(check)
         if not solution:
             break
         symbols = {atom: size for atom, size in solution.items() if isinstance(atom, Symbol)}
@@ -83,14 +84,12 @@ def _solve(condition: Condition, known: dict[Atom, Size]) -> dict[Atom, Size]:
     options: list[tuple[Atom, Size]] = []
     for atom in atoms_of(difference):
         slope, rest = split_linear(difference, atom) or (0, 0)
-        if slope in (1, -1):
-            value = -rest * slope
-            is_simpler = (
-                isinstance(value, int | Symbol)
-                if not isinstance(atom, Symbol)
-                else atom not in symbols_of(value)
-            )
-            options += [(atom, value)] * is_simpler
+        if slope in (1, -1) and _is_simpler(value := -rest * slope, atom):
+            options.append((atom, value))
     # Replace a call before a symbol, and of two symbols the one on the right.
     options.sort(key=lambda option: (isinstance(option[0], Symbol), option[0] != equality.right))
     return dict(options[:1])
+
+
+def _is_simpler(value: Size, atom: Atom) -> bool:
+    return atom not in symbols_of(value) if isinstance(atom, Symbol) else isinstance(value, int | Symbol)

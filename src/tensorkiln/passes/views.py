@@ -6,6 +6,7 @@ from tensorkiln import ops
 from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.rewrite import rule
+from tensorkiln.ir.types import Shape
 from tensorkiln.passes.constants import scalar_of
 
 
@@ -25,13 +26,15 @@ def view_of_one_value(node: Node) -> Node | None:
     return ops.broadcast_to(x, node.shape) if node.op is ops.reshape and scalar_of(x) is not None else None
 
 
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
 @rule(on=ops.reshape)
 def reshape_before_broadcast(node: Node) -> Node | None:
     """Adding or removing axes of size 1 commutes with a broadcast."""
     [x] = node.args
-    if x.op is not ops.broadcast_to or [size for size in x.shape if size != 1] != [
-        size for size in node.shape if size != 1
-    ]:
+    if x.op is not ops.broadcast_to or _without_ones(x.shape) != _without_ones(node.shape):
         return None
     source = (1,) * (x.ndim - x.args[0].ndim) + x.args[0].shape
     kept = iter(small for small, size in zip(source, x.shape, strict=True) if size != 1)

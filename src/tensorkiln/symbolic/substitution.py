@@ -44,8 +44,8 @@ def compute(size: Size, lookup: Callable[[Symbol], T], arithmetic: Arithmetic[T]
         if atom.function in ("min", "max"):
             return (arithmetic.minimum if atom.function == "min" else arithmetic.maximum)(*values)
         if atom.function == "broadcast":
-            either = functools.reduce(arithmetic.maximum, values)
-            return arithmetic.minimum(either, either * functools.reduce(arithmetic.minimum, values))
+            largest = functools.reduce(arithmetic.maximum, values)  # which wins unless one of them is 0
+            return arithmetic.minimum(largest, largest * functools.reduce(arithmetic.minimum, values))
         top, divisor = values
         if isinstance(atom.operands[1], Expr):
             divisor = arithmetic.maximum(divisor, arithmetic.constant(1))

@@ -13,12 +13,12 @@ from tensorkiln.base.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorkiln.frontends.shape_tensors.pinning import Pins
 from tensorkiln.frontends.shape_tensors.size_arithmetic import CONDITION_RULES
 from tensorkiln.frontends.shape_tensors.tracking import MOST_ELEMENTS, Tracker, is_concrete
-from tensorkiln.ir import Graph, Value, interpret
-from tensorkiln.ir.attributes import symbols_in
+from tensorkiln.ir import Value
 from tensorkiln.ir.graph import sizes_from_data
+from tensorkiln.ir.interpreter import fixed_value
 from tensorkiln.ir.leaves import parameter
 from tensorkiln.ir.limits import require_modest_constants, require_short_formulas
-from tensorkiln.ir.node import post_order
+from tensorkiln.ir.node import post_order, symbols_mentioned
 from tensorkiln.symbolic import Size, Symbol
 
 _MOST_ITERATIONS = 1000
@@ -118,7 +118,7 @@ class Folder:
         known, stack = self._varying, [value]
         while stack:
             node = stack[-1]
-            symbols = list(symbols_in(tuple(node.attrs.values())))
+            symbols = symbols_mentioned(node)
             sources = [*node.args, *(each.source for each in symbols if isinstance(each.source, Value))]
             if unknown := [each for each in sources if each not in known]:
                 stack += unknown
@@ -176,7 +176,7 @@ def _work_out(value: Value, role: str) -> Array:
 
     def run(root: Value) -> Array:
         require_modest_constants(post_order([root]), [root], sizes)
-        return interpret(Graph([], {role: root}), {})[role]
+        return fixed_value(root)
 
     for symbol, source in sizes_from_data([value]).items():
         sizes[symbol] = int(run(source))
@@ -193,5 +193,5 @@ def _dependencies(value: Value) -> tuple[tuple[str, ...], tuple[Symbol, ...]]:
     """The names of the inputs, and the inputs' sizes, that a value is computed from."""
     nodes = post_order([*sizes_from_data([value]).values(), value])
     inputs = tuple(node.attrs["name"] for node in nodes if node.op is parameter)
-    symbols = (symbol for node in nodes for symbol in symbols_in(tuple(node.attrs.values())))
+    symbols = (symbol for node in nodes for symbol in symbols_mentioned(node))
     return inputs, tuple(symbol for symbol in dict.fromkeys(symbols) if symbol.source is None)

@@ -17,9 +17,8 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.frontends.shape_tensors.size_arithmetic import REDUCTIONS, RULES, Element, Rules, select
 from tensorkiln.ir import Value
-from tensorkiln.ir.attributes import symbols_in
 from tensorkiln.ir.interpreter import constant_value
-from tensorkiln.ir.node import post_order
+from tensorkiln.ir.node import post_order, symbols_mentioned
 from tensorkiln.ir.operator import Trait
 from tensorkiln.symbolic import Expr
 
@@ -51,7 +50,7 @@ class Tracker:
         if node.op is ops.size_value:
             return _settle(np.array(node.attrs["size"], object), node.dtype)
         operands = [known for arg in node.args if (known := self._known[arg]) is not None]
-        if len(operands) == len(node.args) and not list(symbols_in(tuple(node.attrs.values()))):
+        if len(operands) == len(node.args) and not symbols_mentioned(node):
             if node.op.body is not None:
                 return self.elements(node.op.body(*node.args, **node.attrs))
             if node.op.reference is not None and all(map(is_concrete, operands)):
@@ -112,6 +111,5 @@ def _settle(elements: Array, dtype: DType) -> Array:
         return size if all(-limit - 1 <= factor <= limit for factor in factors) else None
 
     sizes = [checked(size) for size in elements.flat]
-    return np.array(sizes, dtype if all(isinstance(size, int) for size in sizes) else object).reshape(
-        elements.shape
-    )
+    are_numbers = all(isinstance(size, int) for size in sizes)
+    return np.array(sizes, dtype if are_numbers else object).reshape(elements.shape)

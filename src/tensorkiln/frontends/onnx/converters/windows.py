@@ -17,10 +17,9 @@ from tensorkiln.frontends.onnx.converters.arguments import (
 )
 from tensorkiln.frontends.onnx.registry import Ints, Sizes, converts
 from tensorkiln.ir import Value
-from tensorkiln.ops._patches import locate_maxima, overlap_add, tap_places
+from tensorkiln.ops._patches import deform_conv, locate_maxima, overlap_add, tap_places
 from tensorkiln.ops._pooling import sum_pool
 from tensorkiln.ops._requirements import as_floats, requiring, requiring_shape
-from tensorkiln.ops._sampling import deform_conv
 from tensorkiln.symbolic import Size, at_least, ceil_div, maximum, product
 
 Padding = list[tuple[Size, Size]]
