@@ -30,9 +30,8 @@ def _with_attributes(node: NodeProto, given: dict[str, AttributeProto]) -> NodeP
     bound.CopyFrom(node)
     del bound.attribute[:]
     for attribute in node.attribute:
-        if (
-            source := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-        ) is not None:
+        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
             bound.attribute.append(source)
             bound.attribute[-1].name = attribute.name
         if attribute.type == AttributeProto.GRAPH and not attribute.ref_attr_name:

@@ -128,19 +128,15 @@ class Importer:
         schema.check_call(node, inputs, node.attribute)
         if (converter := find_converter(node.op_type, opsets[""])) is not None:
             return self._translate(converter, node, scope, setting)
-        body = schema.body(node, [None if each is None else _as_tensor(each, "an input") for each in inputs])
+        body = schema.body(node, _as_tensors(inputs))
         for inner in body.node:
             for gap in node_gaps(inner, {**opsets, **opsets_of(body.opset_import)}):
                 raise UnsupportedError(f"its definition needs {gap}, which is not supported")
         return self._call(body, node, inputs, [*schema.defaults(), *node.attribute], opsets, None)
 
     def _apply_custom(self, apply: Callable[..., Any], node: NodeProto, inputs: Inputs) -> Iterable[Item]:
-        operands = [None if each is None else _as_tensor(each, "an input") for each in inputs]
         attributes = {each.name: self._attribute(each, "") for each in node.attribute}
-        for name, value in attributes.items():
-            if isinstance(value, tuple):
-                attributes[name] = tuple(map(self._decode, value))
-        results = apply(*operands, **attributes)
+        results = apply(*_as_tensors(inputs), **attributes)
         return results if isinstance(results, tuple) else [results]
 
     def _call(
@@ -168,49 +164,36 @@ class Importer:
     def _translate(
         self, converter: Converter, node: NodeProto, scope: Scope, setting: Setting
     ) -> Iterable[Item]:
-        inputs, annotations = [scope.get(name) for name in node.input], converter.annotations
-        if len(inputs) > len(converter.inputs) and not converter.variadic:
-            raise UnsupportedError(f"at most {len(converter.inputs)} inputs are supported, not {len(inputs)}")
-        named = {
-            name: self._subgraph(node.op_type, each.g, scope, setting)
-            if each.type == AttributeProto.GRAPH
-            else self._attribute(each, annotations[name])
-            for each in node.attribute
-            for name in [keyword_of(each)]
-        }
+        annotations, roles = converter.annotations, converter.roles(len(node.input))
         extras = {
             "output_count": len(node.output),
             "read_size": self._folder.read_size,
             "folder": self._folder,
             "streams": self._streams,
         }
-        named |= {name: extra for name, extra in extras.items() if name in annotations}
-        roles = itertools.chain(converter.inputs, itertools.repeat(converter.variadic or ""))
-        given = [
-            (role, item if item is None else self._input(item, annotations[role], role))
-            for role, item in zip(roles, inputs, strict=False)
+        keywords: dict[str, Any] = {name: extra for name, extra in extras.items() if name in annotations}
+        for each in node.attribute:
+            name = keyword_of(each)
+            if each.type == AttributeProto.GRAPH:
+                keywords[name] = self._subgraph(node.op_type, each.g, scope, setting)
+            else:
+                keywords[name] = self._attribute(each, annotations[name])
+        inputs = [
+            self._input(scope.get(name), annotations[role], role)
+            for name, role in zip(node.input, roles, strict=True)
         ]
-        named |= {role: value for role, value in given[: len(converter.inputs)] if value is not None}
-        for name in converter.required:
-            if name not in named:
-                raise ModelError(f"{name!r} is missing")
-        leading = (
-            [named.pop(name, None) for name in converter.inputs] if len(given) > len(converter.inputs) else []
-        )
-        results = converter.translate(
-            *leading, *(value for _, value in given[len(converter.inputs) :]), **named
-        )
+        results = converter.call(inputs, keywords)
         wanted = max((place + 1 for place, name in enumerate(node.output) if name), default=0)
         return [results] if isinstance(results, Item) else itertools.islice(results, wanted)
 
-    def _input(self, item: Item, annotation: str, role: str) -> Any:
-        if annotation == "Tensors" and not isinstance(item, Tensors):
+    def _input(self, item: Item | None, annotation: str, role: str) -> Any:
+        if item is None or annotation == "Item":
+            return item
+        if annotation != "Tensors":
+            return self._folder.read(_as_tensor(item, repr(role)), annotation, role)
+        if not isinstance(item, Tensors):
             raise ModelError(f"{role!r} must be a sequence")
-        return (
-            item
-            if annotation in ("Item", "Tensors")
-            else self._folder.read(_as_tensor(item, repr(role)), annotation, role)
-        )
+        return item
 
     def _subgraph(self, operator: str, graph: onnx.GraphProto, scope: Scope, setting: Setting) -> Subgraph:
         around = {name: scope[name] for name in free_names(graph)}
@@ -238,10 +221,14 @@ class Importer:
             return self._weights.read(value)
         if isinstance(value, bytes):
             return value.decode(errors="replace")
-        return tuple(value) if isinstance(value, list) else value
+        return tuple(map(self._decode, value)) if isinstance(value, list) else value
 
 
 def _as_tensor(item: Item, role: str) -> Value:
     if not isinstance(item, Value):
         raise ModelError(f"{role} must be a tensor, not a sequence or an empty optional")
     return item
+
+
+def _as_tensors(inputs: Inputs) -> list[Value | None]:
+    return [None if each is None else _as_tensor(each, "an input") for each in inputs]

@@ -33,7 +33,7 @@ def declare_inputs(
     inputs = [each for each in graph.input if each.name not in weights]
     taken = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
     shapes, types = dict(shapes), dict[str, TensorType]()
-    members: dict[str, list[str] | str | None] = {}
+    members: dict[str, list[str] | str | None] = {}  # the names of each input's tensors
     for each in inputs:
         name, declared = each.name, each.type
         if name in members:
@@ -56,14 +56,13 @@ def declare_inputs(
     for name, value in values.items():
         if isinstance(value.type, TensorType) and value.type.rank is None:
             raise ShapeError(f"input {name!r} has no declared rank: give it with shapes={{{name!r}: (...)}}")
-    return {
-        name: Absent()
-        if own is None
-        else values[own]
-        if isinstance(own, str)
-        else Listed(tuple(map(values.__getitem__, own)))
-        for name, own in members.items()
-    }
+
+    def item_of(own: list[str] | str | None) -> Item:
+        if own is None:
+            return Absent()
+        return values[own] if isinstance(own, str) else Listed(tuple(values[each] for each in own))
+
+    return {name: item_of(own) for name, own in members.items()}
 
 
 def declare_overridable(name: str, declared: onnx.TypeProto | None, default: Array) -> Value:

@@ -28,6 +28,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from onnx import AttributeProto
 
+from tensorkiln.base.errors import ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.items import Item
 from tensorkiln.ir import Value
 from tensorkiln.ops._custom import DEFINITIONS
@@ -47,23 +48,37 @@ F = TypeVar("F", bound=Translate)
 class Converter:
     def __init__(self, translate: Translate, shared: Translate | None = None) -> None:
         self.translate = translate
-        parameters = [
-            each
-            for each in inspect.signature(translate).parameters.values()
-            if each.kind is not each.VAR_KEYWORD
-        ]
+        parameters = [each for each in _parameters(translate) if each.kind is not each.VAR_KEYWORD]
         if shared is not None:
-            parameters += [
-                each
-                for each in inspect.signature(shared).parameters.values()
-                if each.kind is each.KEYWORD_ONLY
-            ]
+            parameters += [each for each in _parameters(shared) if each.kind is each.KEYWORD_ONLY]
         self.annotations = {each.name: str(each.annotation).removesuffix(" | None") for each in parameters}
         self.inputs = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         self.variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
         self.required = [
             each.name for each in parameters if each.default is each.empty and each.name != self.variadic
         ]
+
+    def roles(self, count: int) -> list[str]:
+        """The parameter that takes each of so many inputs."""
+        if count <= len(self.inputs):
+            return self.inputs[:count]
+        if self.variadic is None:
+            raise UnsupportedError(f"at most {len(self.inputs)} inputs are supported, not {count}")
+        return self.inputs + [self.variadic] * (count - len(self.inputs))
+
+    def call(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Item | Iterable[Item]:
+        """An input that is None was left out, so a default or an old opset's attribute takes its place."""
+        given = {name: x for name, x in zip(self.inputs, inputs, strict=False) if x is not None}
+        named, rest = {**keywords, **given}, inputs[len(self.inputs) :]
+        for name in self.required:
+            if name not in named:
+                raise ModelError(f"{name!r} is missing")
+        leading = [named.pop(name, None) for name in self.inputs] if rest else []
+        return self.translate(*leading, *rest, **named)
+
+
+def _parameters(function: Translate) -> Iterable[inspect.Parameter]:
+    return inspect.signature(function).parameters.values()
 
 
 CONVERTERS: dict[str, dict[int, Converter]] = {}  # by operator, then by first opset

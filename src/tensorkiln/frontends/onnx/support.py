@@ -13,12 +13,20 @@ from tensorkiln.frontends.onnx.limits import count_nodes
 from tensorkiln.frontends.onnx.loading import Source
 from tensorkiln.frontends.onnx.ordering import describe
 from tensorkiln.frontends.onnx.registry import (
+    Converter,
     find_converter,
     find_custom_operator,
     find_nonstandard_converter,
     keyword_of,
 )
-from tensorkiln.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, domain_of, find_schema, opsets_of
+from tensorkiln.frontends.onnx.schemas import (
+    NEWEST_OPSET,
+    OLDEST_OPSET,
+    Schema,
+    domain_of,
+    find_schema,
+    opsets_of,
+)
 from tensorkiln.frontends.onnx.tensors import DTYPES, dtype_name
 
 _PLACES_SHOWN = 5
@@ -87,40 +95,38 @@ class _Survey:
             self.gaps.setdefault(gap, []).append(place)
 
 
-def node_gaps(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
+def node_gaps(node: NodeProto, opsets: Mapping[str, int]) -> Iterable[str]:
     """What keeps a node that calls no local function from being converted."""
-    operator, opset = node.op_type, opsets.get("", 0)
-    domain, schema, converter = domain_of(node.domain), None, None
+    operator, domain, opset = node.op_type, domain_of(node.domain), opsets.get("", 0)
     if not domain and (not 1 <= opset <= NEWEST_OPSET or _is_outdated(operator, opset)):
-        yield f"opset {opset} (the supported ones are {OLDEST_OPSET} to {NEWEST_OPSET})"
-    elif (schema := None if domain else find_schema(operator, opset)) is None and find_custom_operator(
-        domain, operator
-    ):
+        return [f"opset {opset} (the supported ones are {OLDEST_OPSET} to {NEWEST_OPSET})"]
+    if not domain and (schema := find_schema(operator, opset)) is not None:
+        converter = find_converter(operator, opset)
+        if converter is None and not _has_usable_body(schema):
+            return [f"operator {operator}"]
+        return _attribute_gaps(node, schema, converter)
+    if find_custom_operator(domain, operator):
         graphs = (each for each in node.attribute if each.type in (each.GRAPH, each.GRAPHS))
-        yield from (f"the subgraph {each.name!r} of a custom operator" for each in graphs)
-    elif schema is None and (converter := find_nonstandard_converter(domain, operator, opsets)) is None:
-        yield (
-            f"operator {domain}.{operator}"
-            if domain
-            else f"operator {operator}, which opset {opset} doesn't define"
-        )
-    elif (converter := converter or find_converter(operator, opset)) is None and not _has_usable_body(
-        operator, opset
-    ):
-        yield f"operator {operator}"
-    else:
-        for attribute in node.attribute:
-            name = keyword_of(attribute)
-            if (schema and attribute.name not in schema.attributes) or (
-                converter and name not in converter.annotations
-            ):
-                yield f"attribute {name!r} of {operator}"
-            elif attribute.ref_attr_name:
-                continue
-            elif attribute.type == AttributeProto.TENSOR:
-                yield from _dtype_gaps(attribute.t.data_type)
-            elif converter and converter.annotations[name] == "DType":
-                yield from _dtype_gaps(attribute.i)
+        return [f"the subgraph {each.name!r} of a custom operator" for each in graphs]
+    if (converter := find_nonstandard_converter(domain, operator, opsets)) is not None:
+        return _attribute_gaps(node, None, converter)
+    if domain:
+        return [f"operator {domain}.{operator}"]
+    return [f"operator {operator}, which opset {opset} doesn't define"]
+
+
+def _attribute_gaps(node: NodeProto, schema: Schema | None, converter: Converter | None) -> Iterator[str]:
+    for attribute in node.attribute:
+        name = keyword_of(attribute)
+        is_undefined = schema is not None and attribute.name not in schema.attributes
+        if is_undefined or (converter and name not in converter.annotations):
+            yield f"attribute {name!r} of {node.op_type}"
+        elif attribute.ref_attr_name:
+            continue
+        elif attribute.type == AttributeProto.TENSOR:
+            yield from _dtype_gaps(attribute.t.data_type)
+        elif converter and converter.annotations[name] == "DType":
+            yield from _dtype_gaps(attribute.i)
 
 
 def _is_outdated(operator: str, opset: int) -> bool:
@@ -129,9 +135,8 @@ def _is_outdated(operator: str, opset: int) -> bool:
     return oldest is not None and oldest.since > opset
 
 
-def _has_usable_body(operator: str, opset: int) -> bool:
-    schema = find_schema(operator, opset)
-    if schema is None or not schema.has_body:
+def _has_usable_body(schema: Schema) -> bool:
+    if not schema.has_body:
         return False
     body = schema.fixed_body()
     return body is None or not any(any(node_gaps(node, opsets_of(body.opset_import))) for node in body.node)

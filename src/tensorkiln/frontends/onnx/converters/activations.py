@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorkiln import ops
-from tensorkiln.frontends.onnx.converters.arguments import along, as_matrix, axis_of, cast, choose
+from tensorkiln.frontends.onnx.converters.arguments import along, as_matrix, cast, choose
 from tensorkiln.frontends.onnx.converters.elementwise import converts_directly
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis
 
 converts_directly(
     {
@@ -76,16 +77,16 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
 
 @converts("Hardmax", since=13)
 def hardmax(x: Value, *, axis: int = -1) -> Value:
-    axis = axis_of(x, axis)
+    axis = as_axis(axis, x)
     positions = along(ops.iota(x.shape[axis]), axis, x.ndim)
     return cast(ops.equal(positions, ops.argmax(x, axis=axis, keepdims=True)), x.dtype)
 
 
-def _over_trailing_axes(over_last_axis: Callable[[Value], Value]) -> Callable[..., Value]:
+def over_trailing_axes(over_last_axis: Callable[[Value], Value]) -> Callable[..., Value]:
     """Before opset 13, the family treats all axes from `axis` on as one."""
 
     def convert(x: Value, *, axis: int = 1) -> Value:
-        axis = axis_of(x, axis)
+        axis = as_axis(axis, x)
         if axis == x.ndim - 1:
             return over_last_axis(x)
         return ops.reshape(over_last_axis(as_matrix(x, axis)), x.shape)
@@ -93,6 +94,6 @@ def _over_trailing_axes(over_last_axis: Callable[[Value], Value]) -> Callable[..
     return convert
 
 
-converts("Softmax")(_over_trailing_axes(softmax))
-converts("LogSoftmax")(_over_trailing_axes(log_softmax))
-converts("Hardmax")(_over_trailing_axes(hardmax))
+converts("Softmax")(over_trailing_axes(softmax))
+converts("LogSoftmax")(over_trailing_axes(log_softmax))
+converts("Hardmax")(over_trailing_axes(hardmax))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from typing import TypeVar
 
 from tensorkiln import ops
@@ -10,6 +10,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ShapeError, UnsupportedError
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import widened
 from tensorkiln.symbolic import Size, product
 
 K = TypeVar("K")
@@ -17,12 +18,8 @@ T = TypeVar("T")
 
 
 def cast(x: Value, dtype: DType) -> Value:
+    """Unlike the operators' own, it converts the narrow dtypes too."""
     return x if x.dtype == dtype else ops.astype(x, dtype)
-
-
-def widened(x: Value) -> Value:
-    """`x` in the dtype that it is computed in."""
-    return cast(x, dtypes.computed_as(x.dtype))
 
 
 def to_real(x: Value) -> Value:
@@ -45,21 +42,6 @@ def choose(attribute: str, given: K, choices: Mapping[K, T]) -> T:
     if given not in choices:
         raise UnsupportedError(f"{attribute} = {given!r} is not supported, only {list(choices)}")
     return choices[given]
-
-
-def axis_of(x: Value, axis: int) -> int:
-    """`axis` counted from the front."""
-    if not -x.ndim <= axis < x.ndim:
-        raise ShapeError(f"axis {axis} is out of range for {x.type}")
-    return axis % x.ndim
-
-
-def axes_of(x: Value, axes: Iterable[int] | None) -> list[int]:
-    """Distinct axes counted from the front. None means all."""
-    found = [axis_of(x, axis) for axis in (range(x.ndim) if axes is None else axes)]
-    if len(set(found)) < len(found):
-        raise ShapeError(f"an axis is repeated in {found}")
-    return found
 
 
 def require_length(length: int, **lists: Sized) -> None:

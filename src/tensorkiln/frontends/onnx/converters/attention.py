@@ -11,6 +11,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ModelError
 from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, require_rank
+from tensorkiln.frontends.onnx.converters.heads import after_past, merge_heads, split_heads
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._products import causal_mask
@@ -39,12 +40,10 @@ def attention(
 ) -> Iterator[Value]:
     dtype, has_heads = q.dtype, q.ndim == 4
     q, k, v = _with_heads(q, q_num_heads), _with_heads(k, kv_num_heads), _with_heads(v, kv_num_heads)
+    k, v = after_past(k, v, past_key, past_value)
     first_query: Value | Size = 0  # its position among the keys
-    if past_key is not None and past_value is not None:
-        k, v = ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
+    if past_key is not None:
         first_query = past_key.shape[2]
-    elif past_key is not None or past_value is not None:
-        raise ModelError("past_key and past_value must be given together")
     elif lengths is not None:
         first_query = along(lengths, 0, 4) - q.shape[2]
 
@@ -73,7 +72,7 @@ def attention(
     weights = ops.softmax(scores, axis=-1)
     # Zeroing the product and not the weights leaves the softmax right between the two products.
     result = cast(_zeroed(weights @ values, blind), dtype)
-    yield result if has_heads else ops.flatten(ops.permute_dims(result, (0, 2, 1, 3)), 2)
+    yield result if has_heads else merge_heads(result)
     yield k
     yield v
     stages = dict(enumerate([raw, capped, scores, _zeroed(weights, blind)]))
@@ -87,7 +86,7 @@ def _with_heads(x: Value, heads: int) -> Value:
         return x
     if heads < 1:
         raise ModelError(f"q_num_heads and kv_num_heads are needed for {x.type}")
-    return ops.permute_dims(ops.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+    return split_heads(x, heads)
 
 
 def _masked(scores: Value, mask: Value | None, limits: list[Value]) -> tuple[Value, Value | None]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ModelError, UnsupportedError
-from tensorkiln.frontends.onnx.converters.arguments import as_scalar, axis_of, cast, require_length
+from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, require_length
 from tensorkiln.frontends.onnx.converters.sequences import RaggedError, as_listed, as_stacked
 from tensorkiln.frontends.onnx.items import Item, Listed, Stacked, Tensors, outline, refill, tensors_in
 from tensorkiln.frontends.onnx.registry import Ints, converts
@@ -17,6 +17,7 @@ from tensorkiln.frontends.onnx.subgraphs import Subgraph, either
 from tensorkiln.frontends.shape_tensors.folding import ConstantNeededError, Folder
 from tensorkiln.ir import Value
 from tensorkiln.ops._control import repeat
+from tensorkiln.ops._operands import as_axis
 from tensorkiln.ops._requirements import requiring
 from tensorkiln.symbolic import Size, equal, evaluate
 
@@ -122,7 +123,7 @@ def scan(
         raise ModelError(f"num_scan_inputs must be from 1 to {len(inputs)}, not {num_scan_inputs}")
     state, tables = inputs[:-num_scan_inputs], list[Value]()
     for x, axis, backward in _with_layouts(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions):
-        x = ops.moveaxis(x, axis_of(x, axis), 0)
+        x = ops.moveaxis(x, as_axis(axis, x), 0)
         length = (tables[0] if tables else x).shape[0]
         tables.append(
             requiring(x[::-1] if backward else x, equal(x.shape[0], length), "scanned lengths differ")
@@ -135,7 +136,7 @@ def scan(
     last, stacked = repeat(step, tables[0].shape[0], state, tables, surroundings=body.surroundings)
     yield from last
     for x, axis, backward in _with_layouts(stacked, scan_output_axes, scan_output_directions):
-        yield ops.moveaxis(x[::-1] if backward else x, 0, axis_of(x, axis))
+        yield ops.moveaxis(x[::-1] if backward else x, 0, as_axis(axis, x))
 
 
 def _with_layouts(
@@ -158,9 +159,8 @@ def scan_each_of_batch(
         raise UnsupportedError("sequence_lens is not supported: convert the model to opset 9 or later")
 
     def step(_: Sequence[Value], rows: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        return [], list(
-            scan(*rows, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
-        )
+        results = scan(*rows, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        return [], list(results)
 
     return repeat(step, inputs[0].shape[0], [], inputs, surroundings=body.surroundings).stacked
 

@@ -11,16 +11,15 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import (
     as_matrix,
-    axis_of,
     cast,
     choose,
     require_length,
     require_rank,
-    widened,
 )
 from tensorkiln.frontends.onnx.registry import Floats, Ints, converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._ngrams import count_ngrams
+from tensorkiln.ops._operands import as_axis, widened
 from tensorkiln.ops._results import unpack
 from tensorkiln.ops._serial import distinct_rows
 
@@ -31,7 +30,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value
         x, axis = ops.flatten(x), 0
         _, firsts, inverse, counts = ops.unique_all(x)
     else:
-        rows = widened(as_matrix(ops.moveaxis(x, axis := axis_of(x, axis), 0), 1))
+        rows = widened(as_matrix(ops.moveaxis(x, axis := as_axis(axis, x), 0), 1))
         firsts, inverse, counts = unpack(distinct_rows(rows), [["distinct"], rows.shape[:1], ["distinct"]])
     if not sorted:
         order = ops.argsort(firsts)

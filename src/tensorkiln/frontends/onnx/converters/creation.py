@@ -50,8 +50,7 @@ def size_of(x: Value) -> Value:
 @converts("EyeLike")
 def eye_like(x: Value, *, dtype: DType | None = None, k: int = 0) -> Value:
     require_rank(x, 2, 2)
-    rows, columns = map(ops.iota, x.shape)
-    return cast(ops.equal(rows[:, None] + k, columns), x.dtype if dtype is None else dtype)
+    return cast(ops.eye(x.shape[0], x.shape[1], k=k, dtype=dtypes.bool_), x.dtype if dtype is None else dtype)
 
 
 @converts("Range")

@@ -154,9 +154,7 @@ def clip_to_attributes(x: Value, *, min: float | None = None, max: float | None 
 
 @converts("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    # In this order the upper bound wins where the two cross.
-    x = x if low is None else ops.maximum(x, as_scalar(low))
-    return x if high is None else ops.minimum(x, as_scalar(high))
+    return ops.clip(x, *(None if bound is None else as_scalar(bound) for bound in (low, high)))
 
 
 @converts("Max")

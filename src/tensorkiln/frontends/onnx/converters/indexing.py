@@ -6,16 +6,10 @@ from collections.abc import Callable
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.frontends.onnx.converters.arguments import (
-    along,
-    axis_of,
-    cast,
-    choose,
-    part,
-    require_rank,
-)
+from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, part, require_rank
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis
 from tensorkiln.symbolic import Size
 
 _COMBINERS = {"none": "replace", "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "sum"}
@@ -23,7 +17,7 @@ _COMBINERS = {"none": "replace", "add": "sum", "mul": "prod", "max": "max", "min
 
 @converts("Gather")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    axis = axis_of(x, axis)
+    axis = as_axis(axis, x)
     if indices.op is ops.constant and not indices.ndim and indices.dtype in dtypes.INTEGERS:
         return part(x, axis, int(indices.attrs["value"]))  # a view, which needs no kernel
     return ops.take(x, indices, axis=axis)
@@ -76,7 +70,7 @@ def _scatter(write: Callable[[Value, Value], Value], x: Value, updates: Value, r
 def write_cache(
     cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
-    axis = axis_of(cache, axis)
+    axis = as_axis(axis, cache)
     require_rank(update, cache.ndim, cache.ndim)
     places = along(ops.iota(update.shape[axis]), axis, cache.ndim)
     places = places if starts is None else places + along(starts, 0, cache.ndim)
@@ -88,7 +82,7 @@ def write_cache(
 @converts("OneHot")
 def one_hot(indices: Value, depth: Size, values: Value, *, axis: int = -1) -> Value:
     indices = ops.expand_dims(cast(indices, dtypes.int64), axis=axis)
-    classes = along(ops.iota(depth), axis_of(indices, axis), indices.ndim)
+    classes = along(ops.iota(depth), as_axis(axis, indices), indices.ndim)
     off_and_on = ops.reshape(values, 2)
     return ops.where(
         ops.equal(indices, classes) | ops.equal(indices, classes - depth), off_and_on[1], off_and_on[0]
@@ -109,7 +103,7 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
 
 @converts("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
-    batch_axis, time_axis = axis_of(x, batch_axis), axis_of(x, time_axis)
+    batch_axis, time_axis = as_axis(batch_axis, x), as_axis(time_axis, x)
     times, ends = along(ops.iota(x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
     return ops.gather(
         x, time_axis, ops.broadcast_to(ops.where(times < ends, ends - 1 - times, times), x.shape)

@@ -9,8 +9,6 @@ from tensorkiln.base.errors import InvalidValueError, ModelError, UnsupportedErr
 from tensorkiln.frontends.onnx.converters.arguments import (
     as_matrix,
     as_scalar,
-    axes_of,
-    axis_of,
     cast,
     choose,
     require_length,
@@ -19,6 +17,7 @@ from tensorkiln.frontends.onnx.converters.arguments import (
 from tensorkiln.frontends.onnx.registry import Elements, Ints, Offsets, ReadSize, Sizes, converts
 from tensorkiln.frontends.shape_tensors.folding import Folder
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axes, as_axis
 from tensorkiln.ops._requirements import requiring
 from tensorkiln.symbolic import (
     Expr,
@@ -70,7 +69,7 @@ def bitcast(x: Value, *, to: DType) -> Value:
 
 @converts("Flatten")
 def flatten(x: Value, *, axis: int = 1) -> Value:
-    return as_matrix(x, axis if axis == x.ndim else axis_of(x, axis))
+    return as_matrix(x, axis if axis == x.ndim else as_axis(axis, x))
 
 
 @converts("Squeeze")
@@ -124,7 +123,7 @@ def concat(*inputs: Value, axis: int) -> Value:
 def split(
     x: Value, split: Sizes = (), *, axis: int = 0, num_outputs: int | None = None, output_count: int
 ) -> list[Value]:
-    axis = axis_of(x, axis)
+    axis = as_axis(axis, x)
     if num_outputs not in (None, output_count):
         raise ModelError(f"num_outputs is {num_outputs}, but there are {output_count} outputs")
     if not split:
@@ -140,7 +139,7 @@ def split(
 def strided_slice(
     x: Value, starts: Offsets, ends: Offsets, axes: Ints | None = None, steps: Ints | None = None
 ) -> Value:
-    axes = axes_of(x, range(len(starts)) if axes is None else axes)
+    axes = as_axes(range(len(starts)) if axes is None else axes, x)
     steps = [1] * len(axes) if steps is None else steps
     require_length(len(axes), starts=starts, ends=ends, steps=steps)
     slices = {
@@ -167,7 +166,7 @@ def pad_with_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: 
 def pad(
     x: Value, pads: Offsets, fill: Value | None = None, axes: Ints | None = None, *, mode: str = "constant"
 ) -> Value:
-    axes = axes_of(x, axes)
+    axes = as_axes(axes, x)
     require_length(2 * len(axes), pads=pads)
     widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     last_axis_first = [width for axis in reversed(range(x.ndim)) for width in widths.get(axis, (0, 0))]
@@ -177,10 +176,7 @@ def pad(
 
 @converts("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    require_rank(x, 2)
-    rows, columns = map(ops.iota, x.shape[-2:])
-    diagonal, limit = columns - rows[:, None], 0 if k is None else as_scalar(k)
-    return ops.where(diagonal >= limit if upper else diagonal <= limit, x, ops.constant(0, x.dtype))
+    return (ops.triu if upper else ops.tril)(x, k=0 if k is None else as_scalar(k))
 
 
 def _check_blocks(x: Value, blocksize: int) -> None:

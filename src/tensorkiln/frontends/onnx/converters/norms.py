@@ -8,16 +8,10 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import InvalidValueError
-from tensorkiln.frontends.onnx.converters.arguments import (
-    as_matrix,
-    axis_of,
-    cast,
-    choose,
-    require_rank,
-    widened,
-)
+from tensorkiln.frontends.onnx.converters.arguments import as_matrix, cast, choose, require_rank
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis, widened
 
 
 def _stashed(x: Value, stash_type: DType) -> Value:
@@ -39,7 +33,7 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: DType = dtypes.float32,
 ) -> Iterator[Value]:
-    axes = tuple(range(axis_of(x, axis), x.ndim))
+    axes = tuple(range(as_axis(axis, x), x.ndim))
     shape, wide = x.shape[axes[0] :], _stashed(x, stash_type)
     if _fit(shape, scale, bias):
         yield cast(ops.layer_norm(wide, shape, scale, bias, epsilon), x.dtype)
@@ -55,7 +49,7 @@ def layer_norm(
 def rms_norm(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType = dtypes.float32
 ) -> Value:
-    normalized = ops.rms_norm(_stashed(x, stash_type), x.shape[axis_of(x, axis) :], eps=epsilon)
+    normalized = ops.rms_norm(_stashed(x, stash_type), x.shape[as_axis(axis, x) :], eps=epsilon)
     return cast(normalized, scale.dtype) * scale
 
 

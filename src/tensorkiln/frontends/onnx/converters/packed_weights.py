@@ -10,9 +10,10 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ModelError, UnsupportedError
-from tensorkiln.frontends.onnx.converters.arguments import axis_of, cast, choose, part, require_rank
+from tensorkiln.frontends.onnx.converters.arguments import cast, choose, part, require_rank
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis
 from tensorkiln.ops._quantization import spread
 from tensorkiln.ops._requirements import requiring, requiring_shape
 from tensorkiln.ops._rules import with_size
@@ -34,7 +35,7 @@ def _unpacked(packed: Value, bits: int) -> Value:
 
 def _first(x: Value, count: Size, axis: int = -1) -> Value:
     """Without the padding that fills the last byte or block."""
-    return x if x.shape[axis] == count else part(x, axis_of(x, axis), slice(count))
+    return x if x.shape[axis] == count else part(x, as_axis(axis, x), slice(count))
 
 
 def _midpoint(bits: int) -> Value:
@@ -102,7 +103,7 @@ def gather_from_packed(
     quantize_axis: int = 1,
 ) -> Value:
     """Only what is picked is dequantised. This operator defines an index out of range to give zeros."""
-    axis, blocked = axis_of(table, gather_axis), axis_of(table, quantize_axis)
+    axis, blocked = as_axis(gather_axis, table), as_axis(quantize_axis, table)
     require_rank(scales, table.ndim, table.ndim)
     is_packed = table.dtype == dtypes.uint8
     if is_packed and bits < 8 and axis in (blocked, table.ndim - 1):

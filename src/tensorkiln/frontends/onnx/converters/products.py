@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tensorkiln import ops
-from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank, widened
+from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import widened
 from tensorkiln.ops._serial import determinant
 
 
@@ -26,10 +27,8 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     require_rank(b, 2, 2)
-    result = (ops.matrix_transpose(a) if transA and a.ndim > 1 else a) @ (
-        ops.matrix_transpose(b) if transB else b
-    )
-    result = _scaled(result, alpha)
+    left, right = a.mT if transA and a.ndim > 1 else a, b.mT if transB else b
+    result = _scaled(left @ right, alpha)
     return cast(result if c is None or beta == 0 else result + _scaled(c, beta), a.dtype)
 
 

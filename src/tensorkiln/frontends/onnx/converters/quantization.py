@@ -44,7 +44,9 @@ def quantize(
     working = dtype_of(precision) if precision else scale.dtype
     x = cast(x, working if working in dtypes.FLOATS else dtypes.float32)
     scale, zero_point = shared_or_not(scale), shared_or_not(zero_point)
-    codes = ops.quantize(x, cast(scale, x.dtype), zero_point, axis=_axis_of(x, axis), block_size=block_size)
+    codes = ops.quantize(
+        x, cast(scale, x.dtype), zero_point, axis=_scaled_axis(x, axis), block_size=block_size
+    )
     if saturate or codes.dtype not in dtypes.FLOAT8:
         return codes
     return ops.astype(unsaturated(*codes.args, **codes.attrs), codes.dtype)
@@ -63,11 +65,11 @@ def dequantize(
     result = dtype_of(output_dtype) if output_dtype else scale.dtype
     scale = shared_or_not(scale if scale.dtype == result else cast(scale, dtypes.float32))
     zero_point = None if zero_point is None else shared_or_not(zero_point)
-    axis = _axis_of(x, axis)
+    axis = _scaled_axis(x, axis)
     return cast(ops.dequantize(x, scale, zero_point, axis=axis, block_size=block_size), result)
 
 
-def _axis_of(x: Value, axis: int) -> int:
+def _scaled_axis(x: Value, axis: int) -> int:
     return 0 if x.ndim == 1 and axis == 1 else axis  # the default, which a vector doesn't have
 
 

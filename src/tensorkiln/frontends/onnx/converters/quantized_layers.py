@@ -11,7 +11,8 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ModelError
-from tensorkiln.frontends.onnx.converters.arguments import as_matrix, axis_of, cast, require_rank
+from tensorkiln.frontends.onnx.converters.activations import over_trailing_axes, softmax
+from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank
 from tensorkiln.frontends.onnx.converters.quantization import (
     dequantize,
     integer_matmul,
@@ -197,9 +198,7 @@ def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
 
 @_converts_unary("QLinearSoftmax")
 def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
-    if opset >= 13:
-        return ops.softmax(x, axis=axis)
-    return ops.reshape(ops.softmax(as_matrix(x, axis_of(x, axis)), axis=1), x.shape)
+    return (softmax if opset >= 13 else over_trailing_axes(softmax))(x, axis=axis)
 
 
 @_converts_unary("QLinearGlobalAveragePool")

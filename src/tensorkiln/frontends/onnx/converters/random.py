@@ -9,6 +9,7 @@ from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, requ
 from tensorkiln.frontends.onnx.registry import Floats, Sizes, converts
 from tensorkiln.frontends.onnx.streams import Streams
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import widened
 
 
 @converts("RandomNormal")
@@ -104,7 +105,7 @@ def dropout(
 ) -> tuple[Value, Value]:
     if not any(training_mode):
         return x, ops.ones_like(x, dtype=dtypes.bool_)
-    wide = cast(x, dtypes.computed_as(x.dtype))
+    wide = widened(x)
     dropped = ops.constant(0.5, wide.dtype) if ratio is None else cast(as_scalar(ratio), wide.dtype)
     kept = ops.random_uniform(x.shape, dtype=wide.dtype, seed=streams.key(seed)) >= dropped
     return cast(ops.where(kept, wide / (1 - dropped), 0), x.dtype), kept

@@ -47,23 +47,27 @@ class _Direction(NamedTuple):
 Cell = Callable[[_Direction, Value, Sequence[Value]], list[Value]]  # of the projected input and the state
 
 
-def _activations(names: Sequence[bytes], alphas: Floats, betas: Floats) -> Iterator[Activation]:
+def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> Iterator[Activation]:
     supplies = iter(alphas), iter(betas)
     for name in names:
-        function, defaults = choose("activations", name.decode(errors="replace").lower(), _ACTIVATIONS)
+        function, defaults = choose("activations", name.lower(), _ACTIVATIONS)
         arguments = [next(supply, default) for supply, default in zip(supplies, defaults, strict=False)]
-        yield lambda x, function=function, arguments=arguments: function(x, *arguments)  # type: ignore[misc]
+        yield _with_arguments(function, arguments)
+
+
+def _with_arguments(function: Callable[..., Value], arguments: Sequence[float]) -> Activation:
+    return lambda x: function(x, *arguments)
 
 
 def recur(
     cell: Cell,
     gates: int,
-    usual: Sequence[bytes],
+    usual: Sequence[str],
     tensors: tuple[Value, Value, Value, Value | None, Value | None],
     initial: Sequence[Value | None],
     surroundings: Sequence[Value] = (),
     *,
-    activations: Sequence[bytes] = (),
+    activations: Sequence[str] = (),
     activation_alpha: Floats = (),
     activation_beta: Floats = (),
     clip: float | None = None,
@@ -71,7 +75,10 @@ def recur(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> list[Value]:
-    """The output at every step, then each part of the last state."""
+    """The output at every step, then each part of the last state.
+
+    `usual` names the cell's default activations. `tensors` are X, W, R, B and sequence_lens.
+    """
     x, w, r, b, lengths = tensors
     for each in (x, w, r):
         require_rank(each, 3, 3)
@@ -83,11 +90,8 @@ def recur(
     b = _or_zeros(b, (ways, 2 * gates * hidden), working, "B")
     by_way = (s if s is None or not layout else ops.permute_dims(s, (1, 0, 2)) for s in initial)
     states = [_or_zeros(each, (ways, batch, hidden), working, "an initial state") for each in by_way]
-    lengths = (
-        lengths
-        if lengths is None
-        else cast(requiring_shape(lengths, (batch,), "sequence_lens"), dtypes.int64)
-    )
+    if lengths is not None:
+        lengths = cast(requiring_shape(lengths, (batch,), "sequence_lens"), dtypes.int64)
     functions = list(_activations(activations or [*usual] * ways, activation_alpha, activation_beta))
     if len(functions) < len(usual) * ways:
         raise ModelError(f"there must be {len(usual) * ways} activations, not {len(functions)}")
@@ -124,7 +128,7 @@ def _sweep(
     """Past a sequence's length its state stays as it is, and its output is zero."""
     steps, tables = projected.shape[0], [projected]
     if lengths is not None:
-        # Four bytes, and four of them, so that its rows are aligned like the others.
+        # Four int32 for each flag, so that this table's rows are aligned like the other's.
         is_live = cast(ops.iota(steps)[:, None, None] < lengths[:, None], dtypes.int32)
         tables.append(ops.broadcast_to(is_live, (steps, lengths.shape[0], 4)))
 
@@ -133,9 +137,8 @@ def _sweep(
         if lengths is None:
             return after, after[:1]
         is_live = rows[1][:, :1] > 0
-        return [ops.where(is_live, *pair) for pair in zip(after, before, strict=True)], [
-            ops.where(is_live, after[0], 0)
-        ]
+        kept = [ops.where(is_live, new, old) for new, old in zip(after, before, strict=True)]
+        return kept, [ops.where(is_live, after[0], 0)]
 
     tables = [x[::-1] if is_backward else x for x in tables]
     if steps == 1:
@@ -165,7 +168,7 @@ def rnn(
     def cell(way: _Direction, projected: Value, state: Sequence[Value]) -> list[Value]:
         return [way.activations[0](way.clip(state[0] @ way.recurrence + way.bias + projected))]
 
-    return recur(cell, 1, [b"tanh"], (x, w, r, b, lengths), [h], **attributes)
+    return recur(cell, 1, ["tanh"], (x, w, r, b, lengths), [h], **attributes)
 
 
 @converts("GRU", shared=recur)
@@ -193,7 +196,7 @@ def gru(
             remembered = (h * reset) @ way.recurrence[:, 2 * h.shape[1] :] + way.bias[2 * h.shape[1] :]
         return [(1 - update) * squash(way.clip(inputs[2] + remembered)) + update * h]
 
-    return recur(cell, 3, [b"sigmoid", b"tanh"], (x, w, r, b, lengths), [h], **attributes)
+    return recur(cell, 3, ["sigmoid", "tanh"], (x, w, r, b, lengths), [h], **attributes)
 
 
 @converts("LSTM", shared=recur)
@@ -224,4 +227,4 @@ def lstm(
         return [opening(1, c) * squash_output(c), c]
 
     around = [] if peepholes is None else [peepholes]
-    return recur(cell, 4, [b"sigmoid", b"tanh", b"tanh"], (x, w, r, b, lengths), [h, c], around, **attributes)
+    return recur(cell, 4, ["sigmoid", "tanh", "tanh"], (x, w, r, b, lengths), [h, c], around, **attributes)

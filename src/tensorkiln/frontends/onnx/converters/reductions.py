@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.frontends.onnx.converters.arguments import axes_of, axis_of, cast, part
+from tensorkiln.frontends.onnx.converters.arguments import cast, part
 from tensorkiln.frontends.onnx.registry import Ints, converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axes, as_axis, widened
 from tensorkiln.symbolic import Size, product
 
 Reduce = Callable[[Value, tuple[int, ...]], Value]  # keeps the axes, with size 1
@@ -45,8 +46,8 @@ _REDUCTIONS: dict[str, Reduce] = {
 def _reduction(reduce: Reduce) -> Callable[..., Value]:
     def convert(x: Value, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
         # Over no axes, the steps before and after the sum still apply.
-        chosen = tuple(sorted(axes_of(x, axes if axes or noop_with_empty_axes else None)))
-        result = cast(reduce(cast(x, dtypes.computed_as(x.dtype)), chosen), x.dtype)
+        chosen = tuple(sorted(as_axes(axes if axes or noop_with_empty_axes else None, x)))
+        result = cast(reduce(widened(x), chosen), x.dtype)
         return result if keepdims else ops.squeeze(result, axis=chosen)
 
     return convert
@@ -58,7 +59,7 @@ for _operator, _reduce in _REDUCTIONS.items():
 
 def _search(find_first: Callable[..., Value]) -> Callable[..., Value]:
     def convert(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-        axis = axis_of(x, axis)
+        axis = as_axis(axis, x)
         if select_last_index:
             return x.shape[axis] - 1 - convert(ops.flip(x, axis=axis), axis=axis, keepdims=keepdims)
         return find_first(x, axis=axis, keepdims=bool(keepdims))
@@ -72,7 +73,7 @@ converts("ArgMin")(_search(ops.argmin))
 
 def _running(kind: str) -> Callable[..., Value]:
     def convert(x: Value, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Value:
-        axis = axis_of(x, axis)
+        axis = as_axis(axis, x)
         if reverse:
             return ops.flip(convert(ops.flip(x, axis=axis), axis, exclusive=exclusive), axis=axis)
         if exclusive:

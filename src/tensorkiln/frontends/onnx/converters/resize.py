@@ -15,7 +15,6 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.errors import InvalidValueError, ModelError
 from tensorkiln.frontends.onnx.converters.arguments import (
     along,
-    axes_of,
     cast,
     choose,
     from_real,
@@ -25,6 +24,7 @@ from tensorkiln.frontends.onnx.converters.arguments import (
 from tensorkiln.frontends.onnx.registry import Floats, Ints, Sizes, converts
 from tensorkiln.frontends.shape_tensors.folding import Folder
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axes
 from tensorkiln.ops._requirements import requiring_shape
 from tensorkiln.ops._resampling import (
     COORDINATES,
@@ -89,7 +89,7 @@ def resize(
     rounding = choose("nearest_mode", nearest_mode, ROUNDINGS)
     cubic = functools.partial(cubic_weights, a=cubic_coeff_a)
     weigh = choose("mode", mode, {"nearest": None, "linear": linear_weights, "cubic": cubic})
-    axes, ratios = axes_of(x, axes), [] if scales is None else _ratios(scales, folder)
+    axes, ratios = as_axes(axes, x), [] if scales is None else _ratios(scales, folder)
     if bool(ratios) == bool(sizes):
         raise ModelError("exactly one of 'scales' and 'sizes' must be given")
     olds = [x.shape[axis] for axis in axes]

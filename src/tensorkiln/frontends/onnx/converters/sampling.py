@@ -16,11 +16,11 @@ from tensorkiln.frontends.onnx.converters.arguments import (
     require_length,
     require_rank,
     to_real,
-    widened,
 )
 from tensorkiln.frontends.onnx.registry import Ints, converts
 from tensorkiln.ir import Value
 from tensorkiln.ops import _regions, _sampling, _serial
+from tensorkiln.ops._operands import widened
 from tensorkiln.ops._requirements import as_floats, requiring_shape
 from tensorkiln.ops._resampling import cubic_weights, linear_weights
 from tensorkiln.ops._results import unpack

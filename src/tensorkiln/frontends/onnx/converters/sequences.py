@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from tensorkiln import ops
 from tensorkiln.base.errors import InvalidValueError, OutOfRangeError, UnsupportedError
-from tensorkiln.frontends.onnx.converters.arguments import as_scalar, axis_of, part
+from tensorkiln.frontends.onnx.converters.arguments import as_scalar, part
 from tensorkiln.frontends.onnx.items import Absent, Item, Listed, Stacked, Tensors
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.shape_tensors.folding import Folder
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis
 
 _LONGEST_LIST = 4096
 
@@ -86,14 +87,14 @@ def join(sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
         return (ops.stack if new_axis else ops.concat)(sequence.elements, axis=axis)
     rows = sequence.rows
     if new_axis:
-        return ops.moveaxis(rows, 0, axis_of(rows, axis))
-    axis = axis_of(ops.zeros(rows.shape[1:]), axis)
+        return ops.moveaxis(rows, 0, as_axis(axis, rows))
+    axis = as_axis(axis, ops.zeros(rows.shape[1:]))
     return ops.flatten(ops.moveaxis(rows, 0, axis), axis, axis + 1)
 
 
 @converts("SplitToSequence")
 def split(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1, folder: Folder) -> Item:
-    axis = axis_of(x, axis)
+    axis = as_axis(axis, x)
     if split is not None and split.ndim:
         return Listed(tuple(ops.split(x, list(folder.read(split, "Sizes", "split")), axis)))
     chunk, size = 1 if split is None else folder.read(split, "int", "split"), x.shape[axis]

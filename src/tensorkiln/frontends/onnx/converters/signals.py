@@ -6,10 +6,11 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ShapeError
-from tensorkiln.frontends.onnx.converters.arguments import as_scalar, axis_of, cast, require_rank, widened
+from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, require_rank
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._fourier import dft
+from tensorkiln.ops._operands import as_axis, widened
 from tensorkiln.ops._requirements import as_floats, fixed_size, requiring, requiring_shape
 from tensorkiln.symbolic import Size, at_least, maximum
 
@@ -21,7 +22,7 @@ def fourier_transform(
     require_rank(x, 2)
     if fixed_size(x, -1) not in (1, 2):
         raise ShapeError(f"the last axis must hold a real part, and perhaps an imaginary one: {x.type}")
-    if (axis := axis_of(x, axis)) == x.ndim - 1:
+    if (axis := as_axis(axis, x)) == x.ndim - 1:
         raise ShapeError("the last axis holds the parts of a number, and can't be transformed")
     if dft_length is None:
         dft_length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]

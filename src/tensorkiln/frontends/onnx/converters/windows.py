@@ -7,27 +7,23 @@ from typing import NamedTuple
 
 from tensorkiln import ops
 from tensorkiln.base.errors import InvalidValueError, ShapeError, UnsupportedError
-from tensorkiln.frontends.onnx.converters.arguments import (
-    along,
-    cast,
-    choose,
-    require_length,
-    require_rank,
-    widened,
-)
+from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, require_length, require_rank
 from tensorkiln.frontends.onnx.registry import Ints, Sizes, converts
 from tensorkiln.ir import Value
+from tensorkiln.ir.types import Shape
+from tensorkiln.ops._geometry import same_totals, spans_of
+from tensorkiln.ops._operands import widened
 from tensorkiln.ops._patches import deform_conv, locate_maxima, overlap_add, tap_places
 from tensorkiln.ops._pooling import sum_pool
 from tensorkiln.ops._requirements import as_floats, requiring, requiring_shape
-from tensorkiln.symbolic import Size, at_least, ceil_div, maximum, product
+from tensorkiln.symbolic import Size, at_least, maximum, product
 
 Padding = list[tuple[Size, Size]]
 _PADS_TO_SAME = {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
 
 
 class _Window(NamedTuple):
-    spans: list[Size]  # from the first tap to the last
+    spans: Shape  # from the first tap to the last
     strides: Ints
     dilations: Ints
     padding: Padding
@@ -50,7 +46,7 @@ def _given_window(x: Value, kernel: Sizes, strides: Ints, dilations: Ints, pads:
     require_length(2 * rank, pads=pads)
     if min(*strides, *dilations) < 1:
         raise InvalidValueError(f"strides and dilations must be positive, not {strides}, {dilations}")
-    spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel, dilations, strict=True)]
+    spans = spans_of(tuple(kernel), dilations)
     return _Window(spans, strides, dilations, list(zip(pads[:rank], pads[rank:], strict=True)))
 
 
@@ -63,8 +59,7 @@ def _window(x: Value, kernel: Sizes, strides: Ints, dilations: Ints, pads: Ints,
     window = _given_window(x, kernel, strides, dilations, pads if auto_pad == "NOTSET" else ())
     if not choose("auto_pad", auto_pad, _PADS_TO_SAME):
         return window
-    axes = zip(x.shape[2:], window.spans, window.strides, strict=True)
-    totals = [maximum((ceil_div(size, stride) - 1) * stride + span - size, 0) for size, span, stride in axes]
+    totals = same_totals(x.shape[2:], window.spans, window.strides)
     return window._replace(padding=_halves(totals, auto_pad))
 
 

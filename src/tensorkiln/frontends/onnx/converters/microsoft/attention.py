@@ -12,9 +12,15 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import along, cast, require_length, require_rank
+from tensorkiln.frontends.onnx.converters.heads import (
+    add_bias,
+    after_past,
+    attend,
+    scaled_scores,
+    split_heads,
+)
 from tensorkiln.frontends.onnx.converters.microsoft.activations import biased
 from tensorkiln.frontends.onnx.converters.microsoft.embeddings import rotate
-from tensorkiln.frontends.onnx.converters.microsoft.heads import attend, plus, scaled_scores, split_heads
 from tensorkiln.frontends.onnx.converters.quantization import integer_matmul, product_scale
 from tensorkiln.frontends.onnx.registry import Ints, converts
 from tensorkiln.ir import Value
@@ -59,7 +65,7 @@ def self_attention(
     if past is not None:
         past = requiring(past, equal(past.shape[0], 2), "the past must hold keys and values")
         k, v = ops.concat([past[0], k], axis=2), ops.concat([past[1], v], axis=2)
-    scores = _masked(plus(scaled_scores(q, k, scale), score_bias), mask, mask_filter_value)
+    scores = _masked(add_bias(scaled_scores(q, k, scale), score_bias), mask, mask_filter_value)
     yield attend(_causal(scores, first_query) if unidirectional else scores, v)
     yield ops.stack([k, v])
 
@@ -119,13 +125,9 @@ def multi_head_attention(
     if past_length is not None or beams is not None:
         raise UnsupportedError(_SHARED_BUFFER)
     q, k, v = _with_heads(_unpacked(query, key, value), bias, num_heads)
-    first_query: Size = 0  # its position among the keys
-    if past_key is not None and past_value is not None:
-        k, v = ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
-        first_query = past_key.shape[2]
-    elif past_key is not None or past_value is not None:
-        raise ModelError("past_key and past_value must be given together")
-    scores = _masked(plus(scaled_scores(q, k, scale), score_bias), mask, mask_filter_value)
+    k, v = after_past(k, v, past_key, past_value)
+    first_query = 0 if past_key is None else past_key.shape[2]  # its position among the keys
+    scores = _masked(add_bias(scaled_scores(q, k, scale), score_bias), mask, mask_filter_value)
     scores = _causal(scores, first_query) if unidirectional else scores
     yield from (attend(scores, v), k, v)
     yield cast(scores, q.dtype)
@@ -179,7 +181,7 @@ def _masked(scores: Value, mask: Value | None, penalty: float) -> Value:
         is_seen = mask[:, :, keys - queries : keys, :keys] > 0
     else:
         is_seen = (mask[:, None, None] if mask.ndim == 2 else mask[:, None]) > 0
-    return plus(scores, ops.where(is_seen, ops.constant(0, scores.dtype), penalty))
+    return add_bias(scores, ops.where(is_seen, ops.constant(0, scores.dtype), penalty))
 
 
 def _between_bounds(bounds: Value, batch: Size, keys: Size) -> Value:

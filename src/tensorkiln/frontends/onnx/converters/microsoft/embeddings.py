@@ -8,7 +8,7 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ModelError
 from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choose, require_rank
-from tensorkiln.frontends.onnx.converters.microsoft.heads import merge_heads, split_heads
+from tensorkiln.frontends.onnx.converters.heads import merge_heads, split_heads
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._requirements import fixed_size, requiring, requiring_shape

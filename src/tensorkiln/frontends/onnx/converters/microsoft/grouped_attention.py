@@ -9,8 +9,8 @@ from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import InvalidValueError, ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, require_rank
+from tensorkiln.frontends.onnx.converters.heads import add_bias, attend, scaled_scores, split_heads
 from tensorkiln.frontends.onnx.converters.microsoft.embeddings import look_up, rotate
-from tensorkiln.frontends.onnx.converters.microsoft.heads import attend, plus, scaled_scores, split_heads
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._requirements import requiring, requiring_shape
@@ -85,7 +85,7 @@ def group_query_attention(
         require_rank(score_bias, 4, 4)
         complaint = "attention_bias must have a column for each key"
         score_bias = requiring(score_bias, at_least(score_bias.shape[3], total_length), complaint)
-        scores = plus(scores, ops.pad(score_bias, (0, keys.shape[2] - score_bias.shape[3])))
+        scores = add_bias(scores, ops.pad(score_bias, (0, keys.shape[2] - score_bias.shape[3])))
     is_seen = key_places <= (ops.minimum(query_places, last) if causal else last)
     if has_window:
         is_seen = is_seen & (key_places > query_places - local_window_size)

@@ -8,11 +8,12 @@ from typing import Any
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
-from tensorkiln.frontends.onnx.converters.arguments import axis_of, cast, choose, require_rank
+from tensorkiln.frontends.onnx.converters.arguments import cast, choose, require_rank
 from tensorkiln.frontends.onnx.converters.microsoft.activations import biased
 from tensorkiln.frontends.onnx.converters.norms import layer_norm, rms_norm
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import as_axis
 
 converts("unofficial.LayerNormalization")(layer_norm)  # the standard has it from opset 17 on
 
@@ -22,7 +23,7 @@ def simplified_layer_norm(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType = dtypes.float32
 ) -> Iterator[Value]:
     yield rms_norm(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
-    stashed, axes = cast(x, stash_type), tuple(range(axis_of(x, axis), x.ndim))
+    stashed, axes = cast(x, stash_type), tuple(range(as_axis(axis, x), x.ndim))
     yield ops.rsqrt(ops.mean(stashed * stashed, axis=axes, keepdims=True) + epsilon)
 
 

@@ -6,7 +6,7 @@ import math
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.base.errors import InvalidValueError
+from tensorkiln.base.errors import InvalidValueError, ModelError
 from tensorkiln.frontends.onnx.converters.arguments import cast, require_rank
 from tensorkiln.ir import Value
 from tensorkiln.ops._requirements import requiring, requiring_shape
@@ -26,6 +26,15 @@ def merge_heads(x: Value) -> Value:
     return ops.flatten(ops.permute_dims(x, (0, 2, 1, 3)), 2)
 
 
+def after_past(k: Value, v: Value, past_key: Value | None, past_value: Value | None) -> tuple[Value, Value]:
+    """All keys and values so far."""
+    if past_key is None and past_value is None:
+        return k, v
+    if past_key is None or past_value is None:
+        raise ModelError("past_key and past_value must be given together")
+    return ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
+
+
 def scaled_scores(q: Value, k: Value, scale: float) -> Value:
     """In at least float32. A `scale` of 0 stands for the usual one."""
     working, (batch, heads, _, width) = dtypes.computed_as(q.dtype), q.shape
@@ -36,7 +45,7 @@ def scaled_scores(q: Value, k: Value, scale: float) -> Value:
     return ops.multiply(scores, scale or ops.rsqrt(ops.astype(width, working)))
 
 
-def plus(scores: Value, bias: Value | None) -> Value:
+def add_bias(scores: Value, bias: Value | None) -> Value:
     """The sum keeps the very sizes of `scores`, by which the product is found when attention is fused."""
     if bias is None:
         return scores
