@@ -38,7 +38,7 @@ def scaled_dot_product_attention(
     """
     q, k, v = (as_floats(with_rank(x, at_least=3 if enable_gqa else 2)) for x in promoted(query, key, value))
     if enable_gqa:
-        k, v = _with_heads(k, q.shape[-3]), _with_heads(v, q.shape[-3])
+        k, v = repeat_heads(k, q.shape[-3]), repeat_heads(v, q.shape[-3])
     factor = _default_scale(q) if scale is None else as_real(scale, "scale")
     scores = matmul(q, matrix_transpose(k)) * factor
     if attn_mask is not None:
@@ -54,7 +54,8 @@ def _default_scale(q: Value) -> Value | float:
     return cast(rsqrt(cast(width, dtypes.computed_as(q.dtype))), q.dtype)
 
 
-def _with_heads(x: Value, heads: Size) -> Value:
+def repeat_heads(x: Value, heads: Size) -> Value:
+    """Keys or values, with a copy of each head for every query head that shares it."""
     copies = heads // maximum(x.shape[-3], 1)
     x = requiring(x, equal(copies * x.shape[-3], heads), f"the shared heads must divide the query's {heads}")
     return repeat(x, copies, axis=-3)

@@ -17,9 +17,10 @@ from tensorkiln.ir.leaves import constant, parameter
 from tensorkiln.ir.node import Value
 from tensorkiln.ir.operator import Arguments, Inferred, Operator, Trait
 from tensorkiln.ir.types import Shape, TensorType, Type
+from tensorkiln.ops._requirements import requiring
 from tensorkiln.ops._results import tuple_of, unpack
 from tensorkiln.ops._views import broadcast_to
-from tensorkiln.symbolic import Size, Symbol, symbols_of
+from tensorkiln.symbolic import Size, Symbol, equal, symbols_of
 
 _serial_numbers = itertools.count()
 
@@ -136,6 +137,8 @@ def repeat(
 
     A size that one iteration changes becomes a symbol, and `step` is then traced again.
     """
+    if trips is not None:
+        scanned = [requiring(x, equal(x.shape[0], trips), "scanned lengths differ") for x in scanned]
     shapes = [list(x.shape) for x in carried]
     changing: set[Symbol] = set()
     while True:

@@ -12,10 +12,10 @@ from tensorkiln.ops._inlined import inlined
 from tensorkiln.ops._operands import Operand, as_axis, as_integer, as_value, cast
 from tensorkiln.ops._requirements import fixed_size, requiring, with_rank
 from tensorkiln.ops._rules import check_dtype
-from tensorkiln.ops._scalar import equal
+from tensorkiln.ops._scalar import equal, where
 from tensorkiln.ops._slices import Span, narrow, sliced
 from tensorkiln.ops._views import iota
-from tensorkiln.symbolic import at_least
+from tensorkiln.symbolic import Size, at_least
 from tensorkiln.symbolic import equal as same_size
 
 __all__ = ["gather", "gather_nd", "one_hot", "scatter", "scatter_nd", "take", "take_along_axis"]
@@ -58,6 +58,22 @@ def scatter(x: Operand, /, axis: int, index: Operand, src: Operand, combine: str
         _check_same_rank(updates, index)
         updates = sliced(updates, {place: Span(0, size) for place, size in enumerate(index.shape)})
     return index_put(x, _coordinates(x, as_axis(axis, x), index), updates, combine=combine)
+
+
+def without_wrapping(index: Value, size: Size) -> Value:
+    """For an axis of `size`. A negative index is moved out of range, so that it can't count from the end."""
+    index = cast(index, dtypes.int64)
+    return where(index < 0, index - size, index)
+
+
+def look_up(table: Value, index: Value) -> Value:
+    """Rows of `table`. A negative index is an error."""
+    return take(table, without_wrapping(index, table.shape[0]), axis=0)
+
+
+def checked_below(x: Value, limit: Size) -> Value:
+    """`x` as int64. An element that is negative, or not below `limit`, is an error when the engine runs."""
+    return look_up(iota(limit), x)
 
 
 def _check_same_rank(x: Value, index: Value) -> None:

@@ -9,12 +9,12 @@ import functools
 import math
 from collections.abc import Sequence
 
-from tensorkiln.base import dtypes
 from tensorkiln.ir.node import Value
 from tensorkiln.ops._axes import along, moveaxis
 from tensorkiln.ops._creation import full_like
 from tensorkiln.ops._elementwise import clip
 from tensorkiln.ops._gather import advanced_index, read_size
+from tensorkiln.ops._indexing import without_wrapping
 from tensorkiln.ops._operands import cast
 from tensorkiln.ops._reductions import folded
 from tensorkiln.ops._resampling import linear_weights
@@ -53,7 +53,7 @@ def roi_align(
         axes.append([tap._replace(inside=(place >= -1) & (place <= size)) for tap in taps])
         masks.append(spread(numbers < count, axis, 2))
         counts.append(extended(count, 1))
-    terms = weighted_corners(moveaxis(x, 1, -1), [extended(_from_front(images, x), 4)], axes)
+    terms = weighted_corners(moveaxis(x, 1, -1), [extended(without_wrapping(images, x.shape[0]), 4)], axes)
     is_sample, count = extended(masks[0] & masks[1], 1), counts[0] * counts[1]
     if kind == "mean":
         sums = folded(where(is_sample, functools.reduce(add, terms), 0), "sum", _SAMPLE_AXES)
@@ -83,14 +83,8 @@ def roi_pool(x: Value, boxes: Value, images: Value, bins: Sequence[int]) -> Valu
         indices.append(spread(minimum(pixels, size - 1), axis, 2))
         masks.append(spread(pixels < stop, axis, 2))
         filled.append(spread(first < stop, axis, 2))
-    values = advanced_index(moveaxis(x, 1, -1), [extended(_from_front(images, x), 4), *indices])
+    values = advanced_index(moveaxis(x, 1, -1), [extended(without_wrapping(images, x.shape[0]), 4), *indices])
     return _maxima(values, extended(masks[0] & masks[1], 1), (filled[0] & filled[1])[..., 0])
-
-
-def _from_front(images: Value, x: Value) -> Value:
-    """A negative image number must be out of range, and not count from the end."""
-    images = cast(images, dtypes.int64)
-    return where(images < 0, images - x.shape[0], images)
 
 
 def _maxima(values: Value, is_sample: Value, has_samples: Value) -> Value:

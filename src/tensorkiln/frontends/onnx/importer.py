@@ -124,6 +124,7 @@ class Importer:
                 return self._apply_custom(custom, node, inputs)
             converter = find_nonstandard_converter(domain, node.op_type, opsets)
             assert converter is not None
+            converter.check_attributes(node.attribute)
             return self._translate(converter, node, scope, setting)
         schema.check_call(node, inputs, node.attribute)
         if (converter := find_converter(node.op_type, opsets[""])) is not None:

@@ -44,6 +44,17 @@ ReadSize: TypeAlias = Callable[[Value], Size]
 Translate: TypeAlias = Callable[..., Item | Iterable[Item]]
 F = TypeVar("F", bound=Translate)
 
+# The types of attribute that will do for each annotation. The first is the proper one.
+_ATTRIBUTE_TYPES = {
+    "int": ["INT"],
+    "DType": ["INT"],
+    "float": ["FLOAT", "INT"],
+    "str": ["STRING"],
+    "Ints": ["INTS"],
+    "Floats": ["FLOATS", "INTS"],
+    "Sequence[str]": ["STRINGS"],
+}
+
 
 class Converter:
     def __init__(self, translate: Translate, shared: Translate | None = None) -> None:
@@ -57,6 +68,14 @@ class Converter:
         self.required = [
             each.name for each in parameters if each.default is each.empty and each.name != self.variadic
         ]
+
+    def check_attributes(self, attributes: Iterable[AttributeProto]) -> None:
+        """For an operator that has no schema to check them."""
+        for each in attributes:
+            if (allowed := _ATTRIBUTE_TYPES.get(self.annotations[keyword_of(each)])) is None:
+                raise ModelError(f"there is no attribute {each.name!r}")
+            if AttributeProto.AttributeType.Name(each.type) not in allowed:
+                raise ModelError(f"the attribute {each.name!r} must have type {allowed[0]}")
 
     def roles(self, count: int) -> list[str]:
         """The parameter that takes each of so many inputs."""

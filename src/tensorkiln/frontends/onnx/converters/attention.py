@@ -14,8 +14,10 @@ from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, 
 from tensorkiln.frontends.onnx.converters.heads import after_past, merge_heads, split_heads
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._attention import repeat_heads
 from tensorkiln.ops._products import causal_mask
-from tensorkiln.symbolic import Size, maximum
+from tensorkiln.ops._requirements import requiring
+from tensorkiln.symbolic import Size, at_least
 
 
 @converts("Attention")
@@ -48,9 +50,7 @@ def attention(
         first_query = along(lengths, 0, 4) - q.shape[2]
 
     working = dtypes.promote(dtypes.computed_as(dtype), softmax_precision)
-    keys, values = (
-        ops.repeat(cast(x, working), q.shape[1] // maximum(x.shape[1], 1), axis=1) for x in (k, v)
-    )
+    keys, values = (repeat_heads(cast(x, working), q.shape[1]) for x in (k, v))
     factor = ops.rsqrt(ops.astype(q.shape[3], working)) if scale is None else scale
     raw = cast(q, working) @ ops.matrix_transpose(keys) * factor
     capped = ops.tanh(raw / softcap) * softcap if softcap else raw
@@ -96,6 +96,9 @@ def _masked(scores: Value, mask: Value | None, limits: list[Value]) -> tuple[Val
     bias = ops.constant([0], scores.dtype)
     if mask is not None:
         require_rank(mask, 1, 4)
+        mask = requiring(
+            mask, at_least(scores.shape[3], mask.shape[-1]), "the mask has more columns than keys"
+        )
         bias = ops.where(mask, bias, -math.inf) if mask.dtype == dtypes.bool_ else cast(mask, scores.dtype)
         bias = ops.pad(bias, (0, scores.shape[3] - mask.shape[-1]), value=-math.inf)
     if limits:

@@ -18,8 +18,7 @@ from tensorkiln.frontends.shape_tensors.folding import ConstantNeededError, Fold
 from tensorkiln.ir import Value
 from tensorkiln.ops._control import repeat
 from tensorkiln.ops._operands import as_axis
-from tensorkiln.ops._requirements import requiring
-from tensorkiln.symbolic import Size, equal, evaluate
+from tensorkiln.symbolic import Size, evaluate
 
 _MOST_UNROLLED = 256  # iterations
 
@@ -124,10 +123,7 @@ def scan(
     state, tables = inputs[:-num_scan_inputs], list[Value]()
     for x, axis, backward in _with_layouts(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions):
         x = ops.moveaxis(x, as_axis(axis, x), 0)
-        length = (tables[0] if tables else x).shape[0]
-        tables.append(
-            requiring(x[::-1] if backward else x, equal(x.shape[0], length), "scanned lengths differ")
-        )
+        tables.append(x[::-1] if backward else x)
 
     def step(carried: Sequence[Value], rows: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         results = tensors_in(body.convert([*carried, *rows]))

@@ -14,6 +14,7 @@ from tensorkiln.base.dtypes import DType
 from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choose
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import widened
 from tensorkiln.ops._quantization import saturated
 
 _SAME_MEANING: dict[str, Callable[..., Value]] = {
@@ -117,7 +118,9 @@ def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
 @converts("Pow")
 def power(base: Value, exponent: Value) -> Value:
     if base.dtype in dtypes.FLOATS:
-        return cast(ops.pow(base, exponent), base.dtype)
+        # As a float16 or bfloat16, a large odd integer would turn even.
+        wide = widened(base) if exponent.dtype in dtypes.INTEGERS else base
+        return cast(ops.pow(wide, exponent), base.dtype)
     working = dtypes.float64 if exponent.dtype in dtypes.FLOATS else base.dtype
     return cast(ops.pow(cast(base, working), cast(exponent, working)), base.dtype)
 

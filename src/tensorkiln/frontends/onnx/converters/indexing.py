@@ -9,7 +9,10 @@ from tensorkiln.base import dtypes
 from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, part, require_rank
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._indexing import checked_below, without_wrapping
 from tensorkiln.ops._operands import as_axis
+from tensorkiln.ops._requirements import requiring_shape
+from tensorkiln.ops._rules import with_size
 from tensorkiln.symbolic import Size
 
 _COMBINERS = {"none": "replace", "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "sum"}
@@ -72,10 +75,13 @@ def write_cache(
 ) -> Value:
     axis = as_axis(axis, cache)
     require_rank(update, cache.ndim, cache.ndim)
+    update = requiring_shape(update, with_size(cache.shape, axis, update.shape[axis]), "the update")
     places = along(ops.iota(update.shape[axis]), axis, cache.ndim)
     places = places if starts is None else places + along(starts, 0, cache.ndim)
     if choose("mode", mode, {"linear": False, "circular": True}):
         places = places % cache.shape[axis]
+    else:
+        places = without_wrapping(places, cache.shape[axis])
     return ops.scatter(cache, axis, ops.broadcast_to(places, update.shape), update)
 
 
@@ -104,6 +110,7 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
 @converts("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     batch_axis, time_axis = as_axis(batch_axis, x), as_axis(time_axis, x)
+    lengths = checked_below(lengths, x.shape[time_axis] + 1)
     times, ends = along(ops.iota(x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
     return ops.gather(
         x, time_axis, ops.broadcast_to(ops.where(times < ends, ends - 1 - times, times), x.shape)

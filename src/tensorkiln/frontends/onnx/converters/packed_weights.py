@@ -13,6 +13,7 @@ from tensorkiln.base.errors import ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import cast, choose, part, require_rank
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._indexing import look_up
 from tensorkiln.ops._operands import as_axis
 from tensorkiln.ops._quantization import spread
 from tensorkiln.ops._requirements import requiring, requiring_shape
@@ -76,7 +77,7 @@ def _weight(codes: Value, scales: Value, zero_points: Value | None, groups: Valu
     blocks = ceil_div(rows, size)
 
     def by_block(x: Value) -> Value:
-        return x.mT if groups is None else ops.take(x.mT, _first(groups, rows), axis=0)
+        return x.mT if groups is None else look_up(x.mT, _first(groups, rows))
 
     scales = by_block(ops.reshape(scales, (columns, blocks)))
     size = size if groups is None else 1  # `groups` names a block for each row

@@ -34,7 +34,7 @@ def gemm(
 
 def _scaled(x: Value, factor: float) -> Value:
     # A whole factor keeps integer operands exact.
-    return x if factor == 1 else x * (int(factor) if factor.is_integer() and 0 <= factor < 2**31 else factor)
+    return x if factor == 1 else x * (int(factor) if factor % 1 == 0 and 0 <= factor < 2**31 else factor)
 
 
 @converts("Einsum")

@@ -12,6 +12,7 @@ from tensorkiln.frontends.onnx.converters.arguments import cast, choose, require
 from tensorkiln.frontends.onnx.registry import Floats, converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._control import repeat
+from tensorkiln.ops._indexing import checked_below
 from tensorkiln.ops._requirements import requiring_shape
 from tensorkiln.symbolic import Size
 
@@ -91,7 +92,7 @@ def recur(
     by_way = (s if s is None or not layout else ops.permute_dims(s, (1, 0, 2)) for s in initial)
     states = [_or_zeros(each, (ways, batch, hidden), working, "an initial state") for each in by_way]
     if lengths is not None:
-        lengths = cast(requiring_shape(lengths, (batch,), "sequence_lens"), dtypes.int64)
+        lengths = checked_below(requiring_shape(lengths, (batch,), "sequence_lens"), x.shape[0] + 1)
     functions = list(_activations(activations or [*usual] * ways, activation_alpha, activation_beta))
     if len(functions) < len(usual) * ways:
         raise ModelError(f"there must be {len(usual) * ways} activations, not {len(functions)}")

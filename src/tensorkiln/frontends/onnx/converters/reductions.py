@@ -22,7 +22,7 @@ def _sum(x: Value, axes: tuple[int, ...]) -> Value:
 def _mean(x: Value, axes: tuple[int, ...]) -> Value:
     if x.dtype in dtypes.FLOATS:
         return ops.mean(x, axis=axes, keepdims=True)
-    return ops.trunc_divide(_sum(x, axes), product(x.shape[axis] for axis in axes))
+    return ops.trunc_divide(ops.sum(x, axis=axes, keepdims=True), product(x.shape[axis] for axis in axes))
 
 
 def _as_floats(x: Value) -> Value:

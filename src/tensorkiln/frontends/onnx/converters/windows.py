@@ -12,6 +12,7 @@ from tensorkiln.frontends.onnx.registry import Ints, Sizes, converts
 from tensorkiln.ir import Value
 from tensorkiln.ir.types import Shape
 from tensorkiln.ops._geometry import same_totals, spans_of
+from tensorkiln.ops._indexing import without_wrapping
 from tensorkiln.ops._operands import widened
 from tensorkiln.ops._patches import deform_conv, locate_maxima, overlap_add, tap_places
 from tensorkiln.ops._pooling import sum_pool
@@ -181,7 +182,7 @@ def max_unpool(
     space = [(size - 1) * stride + span - before - after for size, stride, span, (before, after) in axes]
     shape = output_shape or (*x.shape[:2], *space)
     require_length(x.ndim, output_shape=shape)
-    indices = requiring_shape(indices, x.shape, "the indices")
+    indices = without_wrapping(requiring_shape(indices, x.shape, "the indices"), product(shape))
     return ops.reshape(ops.index_put(ops.zeros(product(shape), dtype=x.dtype), [indices], x), shape)
 
 

@@ -11,14 +11,9 @@ from tensorkiln.frontends.onnx.converters.arguments import as_scalar, cast, choo
 from tensorkiln.frontends.onnx.converters.heads import merge_heads, split_heads
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._indexing import look_up
 from tensorkiln.ops._requirements import fixed_size, requiring, requiring_shape
 from tensorkiln.symbolic import at_least
-
-
-def look_up(table: Value, ids: Value) -> Value:
-    """Rows of `table`. Unlike in Gather a negative id is an error, so it is moved out of range."""
-    ids = cast(ids, dtypes.int64)
-    return ops.take(table, ops.where(ids < 0, ops.size_value(table.shape[0]), ids), axis=0)
 
 
 @converts("com.microsoft.EmbedLayerNormalization")

@@ -10,9 +10,10 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.errors import InvalidValueError, ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.converters.arguments import along, cast, choose, require_rank
 from tensorkiln.frontends.onnx.converters.heads import add_bias, attend, scaled_scores, split_heads
-from tensorkiln.frontends.onnx.converters.microsoft.embeddings import look_up, rotate
+from tensorkiln.frontends.onnx.converters.microsoft.embeddings import rotate
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._indexing import checked_below, look_up
 from tensorkiln.ops._requirements import requiring, requiring_shape
 from tensorkiln.symbolic import Size, at_least, maximum
 
@@ -61,8 +62,7 @@ def group_query_attention(
     batch, _, length, width = q.shape
     q = requiring(q, at_least(total_length, length), "total_sequence_length must count the new tokens")
     k = requiring_shape(k, (batch, kv_num_heads, length, width), "the keys")
-    # Looking the places up changes none, but refuses one that lies outside the cache.
-    last = look_up(ops.iota(total_length), ops.reshape(last_places, (batch, 1, 1, 1)))
+    last = checked_below(ops.reshape(last_places, (batch, 1, 1, 1)), total_length)
     first = ops.maximum(last + 1 - length, 0)  # a prompt that is padded on the right starts at 0
     query_places = first + ops.iota(length)[:, None]
 
