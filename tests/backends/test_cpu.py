@@ -69,7 +69,7 @@ def test_each_product_is_told_where_the_next_ones_weights_are():
     first, second = noise(16, 40), noise(40, 200)
     engine = tk.compile(graph_of(lambda x: ops.softmax(x @ first, axis=0) @ second, ("n", 16)))
     device, calls = engine._executor.device, engine._executor._runner.plan(0, ((3, 16),), ()).calls
-    ahead, of_softmax, _ = device._outlooks(calls)
+    ahead, of_softmax, _ = device._extra_arguments(calls)
     width = engine._build.program.kernels[calls[-1].kernel].panel
     panel = np.frombuffer(ctypes.string_at(ahead.address, ahead.panel_bytes), np.float32)
     np.testing.assert_array_equal(panel.reshape(40, width), second[:, :width])

@@ -21,8 +21,8 @@ class Kind(enum.Enum):
     MAP          none. The body runs once for each point of `outer`.
     ROWS         `reduce(x)`, any number of them: the "sum", "prod", "max" or "min" (attr) over `depth`.
     CONTRACTION  one `dot(lhs, rhs)`: the sum of products over `depth`. Both operands are loads, but on
-                 a GPU `rhs` may be decoded from narrower ones. `lhs`
-                 doesn't vary along `columns`, unless the kernel is depthwise, nor `rhs` along `rows`.
+                 a GPU `rhs` may be decoded from narrower ones. `lhs` doesn't vary along `columns`, unless
+                 the kernel is depthwise, nor `rhs` along `rows`.
     ATTENTION    `dot(query, key)` over `depth`, whose result is modified into a score, then
                  `attend(score, value, [length])`: the softmax over `keys` times the values. The scores
                  from `length` on are -inf.
@@ -165,6 +165,8 @@ class Kernel:
             elif each.op in ("load", "store"):
                 operands.insert(0, f"b{each.attr}[{each.index}]")
             else:
-                operands += [str(each.index)] * (each.op in ("index", "holds", "checked"))
-                operands += [str(each.attr)] * (each.attr is not None)
+                if each.op in ("index", "holds", "checked"):
+                    operands.append(str(each.index))
+                if each.attr is not None:
+                    operands.append(str(each.attr))
             yield f"  %{position}: {each.dtype} = {each.op}({', '.join(operands)})"

@@ -8,6 +8,7 @@ multiplies by the values. The division by the sum waits until the end.
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 
 from tensorkiln.backends.cpu.arithmetic import across_lanes
 from tensorkiln.backends.cpu.frame import Frame, ceil_div, share
@@ -23,21 +24,16 @@ from tensorkiln.symbolic import Symbol, evaluate
 _BLOCK_QUERIES = 384
 _FEWEST_QUERIES = 48  # under this, packing the keys again costs more than another task gains
 _BLOCK_KEYS = 384
+_QUERY_OVERHEAD = 64  # starting and finishing a query costs about as much as so many keys
 _LOWEST = float("-inf")
 
 
 def attention_functions(kernel: Kernel, target: Target) -> list[TileFunction]:
+    """The register tiles of the two products. They have the same number of rows."""
     dtype = kernel.body[kernel.find("attend")[0]].dtype
-    scores_dtype = kernel.body[kernel.find("dot")[0]].dtype
-    scores, outputs = (
-        target.tile(_BLOCK_KEYS, scores_dtype),
-        target.tile(extent(kernel.loops.columns[0]), dtype),
-    )
-    rows = min(scores.rows, outputs.rows)
-    return [
-        TileFunction(scores._replace(rows=rows), scores_dtype),
-        TileFunction(outputs._replace(rows=rows), dtype),
-    ]
+    tiles = target.tile(_BLOCK_KEYS, dtype), target.tile(extent(kernel.loops.columns[0]), dtype)
+    rows = min(tile.rows for tile in tiles)
+    return [TileFunction(tile._replace(rows=rows), dtype) for tile in tiles]
 
 
 def emit_attention(frame: Frame) -> None:
@@ -52,32 +48,27 @@ class _Attention:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.code, self.kernel, self.loops = frame, frame.code, frame.kernel, frame.kernel.loops
         [self.query], [self.key], [self.depth] = self.loops.rows, self.loops.keys, self.loops.depth
-        [self.column], [self.dot], [self.attend] = (
-            self.loops.columns,
-            self.kernel.find("dot"),
-            self.kernel.find("attend"),
-        )
+        [self.column] = self.loops.columns
+        [self.dot] = self.kernel.find("dot")
+        [self.attend] = self.kernel.find("attend")
         self.is_causal, self.zeroes_nans, _ = self.kernel.body[self.attend].attr
         self.scoring, self.mixing = attention_functions(self.kernel, frame.target)
         self.dtype, self.lanes = self.mixing.dtype, self.mixing.tile.lanes
         self.tile_rows = self.mixing.tile.rows
-        self.head, self.width = (
-            _padded(self.depth, self.lanes),
-            _padded(self.column, self.mixing.tile.columns),
-        )
-        self.stride = _BLOCK_KEYS + self.lanes  # of score rows, kept off a multiple of the cache's way size
+        self.query_width = _padded(self.depth, self.lanes)
+        self.value_width = _padded(self.column, self.mixing.tile.columns)
+        self.score_stride = _BLOCK_KEYS + self.lanes  # kept off a multiple of the cache's way size
 
         self.table = frame.tasks.scratch(int64, self.tile_rows)
-        self.scores = frame.tasks.scratch(self.dtype, self.tile_rows * self.stride)
-        self.queries = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES * self.head)
-        self.keys = frame.tasks.scratch(self.dtype, _BLOCK_KEYS * self.head)
-        self.values = frame.tasks.scratch(self.dtype, _BLOCK_KEYS * self.width)
-        self.outputs = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES * self.width)
+        self.scores = frame.tasks.scratch(self.dtype, self.tile_rows * self.score_stride)
+        self.queries = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES * self.query_width)
+        self.keys = frame.tasks.scratch(self.dtype, _BLOCK_KEYS * self.query_width)
+        self.values = frame.tasks.scratch(self.dtype, _BLOCK_KEYS * self.value_width)
+        self.outputs = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES * self.value_width)
         self.peaks = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES)
         self.former_peaks = frame.tasks.scratch(self.dtype, self.tile_rows)
-        self.totals = frame.tasks.scratch(
-            self.dtype, _BLOCK_QUERIES * self.lanes
-        )  # summed across lanes at the end
+        # A whole vector for each query, whose lanes are added up only at the end.
+        self.totals = frame.tasks.scratch(self.dtype, _BLOCK_QUERIES * self.lanes)
 
     def emit(self) -> None:
         head, first, count = self._claim_queries(Scope(self.frame))
@@ -105,31 +96,25 @@ class _Attention:
 
     def _claim_queries(self, root: Scope) -> tuple[Scope, Reg, Reg]:
         heads, queries = root.count(self.loops.outer), root.size(extent(self.query))
-        cycles = (
-            heads
-            * queries
-            * (root.size(extent(self.key)) + 64)
-            * (self.head + self.width)
-            // (2 * self.lanes)
-        )
-        blocks = ceil_div(self.frame.tasks.wanted(cycles), heads.max(1)).min(
-            ceil_div(queries, _FEWEST_QUERIES)
-        )
+        pairs = heads * queries * (root.size(extent(self.key)) + _QUERY_OVERHEAD)
+        wanted = self.frame.tasks.wanted(pairs * (self.query_width + self.value_width) // (2 * self.lanes))
+        blocks = ceil_div(wanted, heads.max(1)).min(ceil_div(queries, _FEWEST_QUERIES))
         blocks = blocks.max(ceil_div(queries, _BLOCK_QUERIES))
         task = self.frame.tasks.one_of(heads * blocks)
         first, end = share(task % blocks, blocks, queries)
         return root.at(self.loops.outer, task // blocks), first, end - first
 
+    def _whole_axis(self, scope: Scope, axis: Symbol) -> Iterator[Scope]:
+        return scope.vectors(axis, self.code.constant(0), scope.size(extent(axis)), self.lanes)
+
     def _start_rows(self, head: Scope, first: Reg, count: Reg) -> None:
         zero = self.code.constant(0, self.dtype).splat(self.lanes)
         for row in self.code.range(0, count):
             at_row = head.at([self.query], first + row)
-            for place in at_row.vectors(
-                self.depth, self.code.constant(0), head.size(extent(self.depth)), self.lanes
-            ):
+            for place in self._whole_axis(at_row, self.depth):
                 assert place.lanes is not None
                 query = place.value(self.kernel.body[self.dot].args[0]).splat(self.lanes)
-                (self.queries + row * self.head + place.lanes.start).store(query)
+                (self.queries + row * self.query_width + place.lanes.start).store(query)
             (self.peaks + row).store(self.code.constant(_LOWEST, self.dtype))
             (self.totals + row * self.lanes).store(zero)
 
@@ -137,9 +122,9 @@ class _Attention:
         key, value = self.kernel.body[self.dot].args[1], self.kernel.body[self.attend].args[1]
         whole_head = (self.code.constant(0), head.size(extent(self.depth)))
         for first in self.code.range(start, stop, self.scoring.tile.columns):
-            panel = self.keys + (first - start) * self.head
+            panel = self.keys + (first - start) * self.query_width
             pack_panel(head, key, self.depth, whole_head, self.key, first, self.scoring.tile, panel)
-        for first in self.code.range(0, self.width, self.mixing.tile.columns):
+        for first in self.code.range(0, self.value_width, self.mixing.tile.columns):
             panel = self.values + first * _BLOCK_KEYS
             pack_panel(head, value, self.key, (start, stop), self.column, first, self.mixing.tile, panel)
 
@@ -149,7 +134,7 @@ class _Attention:
 
     def _attend_tile(self, head: Scope, first: Reg, row: Reg, rows: Reg, start: Reg, stop: Reg) -> None:
         code, count = self.code, stop - start
-        self._point_at(self.queries + row * self.head, self.head)
+        self._point_at(self.queries + row * self.query_width, self.query_width)
         for offset in code.range(0, count, self.scoring.tile.columns):
             self.scoring.call(
                 code,
@@ -157,9 +142,9 @@ class _Attention:
                 table=self.table,
                 taps=1,
                 depth=head.size(extent(self.depth)),
-                panel=self.keys + offset * self.head,
+                panel=self.keys + offset * self.query_width,
                 sums=self.scores + offset,
-                sums_stride=self.stride,
+                sums_stride=self.score_stride,
                 resume=code.constant(False, bool_),
             )
         # Two loops, so that one row's horizontal maximum overlaps with the next row's work.
@@ -167,8 +152,8 @@ class _Attention:
             self._modify_scores(head.at([self.query], first + row + each), row, each, start, stop)
         for each in code.range(0, rows):
             self._exponentiate(row, each, count, is_resumed=start > 0)
-        self._point_at(self.scores, self.stride)
-        for offset in code.range(0, self.width, self.mixing.tile.columns):
+        self._point_at(self.scores, self.score_stride)
+        for offset in code.range(0, self.value_width, self.mixing.tile.columns):
             self.mixing.call(
                 code,
                 rows=rows,
@@ -176,14 +161,14 @@ class _Attention:
                 taps=1,
                 depth=count,
                 panel=self.values + offset * _BLOCK_KEYS,
-                sums=self.outputs + row * self.width + offset,
-                sums_stride=self.width,
+                sums=self.outputs + row * self.value_width + offset,
+                sums_stride=self.value_width,
                 resume=start > 0,
             )
 
     def _modify_scores(self, query: Scope, row: Reg, each: Reg, start: Reg, stop: Reg) -> None:
         """Turn products into scores, and raise the row's peak. A NaN skips the peak but reaches the total."""
-        score, scores = self.kernel.body[self.attend].args[0], self.scores + each * self.stride
+        score, scores = self.kernel.body[self.attend].args[0], self.scores + each * self.score_stride
         former = (self.peaks + row + each).load()
         peak = self.code.variable(former, self.lanes)
         query.hoist([score])
@@ -193,11 +178,9 @@ class _Attention:
                 place, home = query.spread(self.key, key, self.lanes, limit), scores + (key - start)
                 assert place.lanes is not None
                 place.provide(self.dot, home.load(self.lanes))
-                value = (
-                    place.lanes.mask.where(place.value(score), _LOWEST)
-                    if place.lanes.mask
-                    else place.value(score)
-                )
+                value = place.value(score)
+                if place.lanes.mask:
+                    value = place.lanes.mask.where(value, _LOWEST)
                 if score != self.dot or limit is not None:
                     home.store(value)
                 peak.set(peak.get().max(value))
@@ -205,18 +188,16 @@ class _Attention:
         (self.peaks + row + each).store(across_lanes(peak.get(), Reg.max))
 
     def _exponentiate(self, row: Reg, each: Reg, count: Reg, is_resumed: Reg) -> None:
-        peak, scores = (self.peaks + row + each).load(), self.scores + each * self.stride
+        peak, scores = (self.peaks + row + each).load(), self.scores + each * self.score_stride
         shift = peak.equal(_LOWEST).where(0, peak)  # a row that is masked so far must not turn to NaN yet
-        total, home = (
-            self.code.variable(self.code.constant(0, self.dtype), self.lanes),
-            self.totals + (row + each) * self.lanes,
-        )
+        total = self.code.variable(self.code.constant(0, self.dtype), self.lanes)
+        home = self.totals + (row + each) * self.lanes
         with self.code.if_(is_resumed):
             former = (self.former_peaks + each).load().splat(self.lanes)
             fading = self.frame.arithmetic.apply("exp_nonpositive", former - shift)
             total.set(home.load(self.lanes) * fading)
-            for offset in range(0, self.width, self.lanes):
-                output = self.outputs + (row + each) * self.width + offset
+            for offset in range(0, self.value_width, self.lanes):
+                output = self.outputs + (row + each) * self.value_width + offset
                 output.store(output.load(self.lanes) * fading)
         for key in self.code.range(0, count, self.lanes):
             weight = self.frame.arithmetic.apply("exp_nonpositive", (scores + key).load(self.lanes) - shift)
@@ -229,10 +210,8 @@ class _Attention:
             total = across_lanes((self.totals + row * self.lanes).load(self.lanes), operator.add)
             scale, is_zero = total.like(1) / total, ~(total > 0) if self.zeroes_nans else keys.equal(0)
             at_row = head.at([self.query], first + row)
-            for place in at_row.vectors(
-                self.column, self.code.constant(0), head.size(extent(self.column)), self.lanes
-            ):
+            for place in self._whole_axis(at_row, self.column):
                 assert place.lanes is not None
-                mixed = (self.outputs + row * self.width + place.lanes.start).load(self.lanes)
+                mixed = (self.outputs + row * self.value_width + place.lanes.start).load(self.lanes)
                 place.provide(self.attend, is_zero.where(0, mixed * scale))
                 place.run(self.kernel.find("store"))

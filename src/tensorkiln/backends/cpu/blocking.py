@@ -16,10 +16,10 @@ from tensorkiln.backends.cpu.tiles import TileFunction
 from tensorkiln.backends.cpu.values import Pointer, Reg
 from tensorkiln.base.dtypes import int64
 
-SLAB = 512
+SLAB = 512  # positions along the depth
 _SLAB_TAPS = 32
 _BLOCK_ROWS = 144
-_FEWEST_TILES = 6
+_FEWEST_TILES = 6  # in a block of rows, unless a thread would be left idle
 _BLOCK_COLUMNS = 384  # when the sums must wait for later slabs
 
 
@@ -86,15 +86,15 @@ class _Block(NamedTuple):
     batch: Reg
     first_row: Reg
     tiles: Reg
-    short: Reg  # rows in a tile
-    longer: Reg  # how many tiles, the first ones, have a row more
+    tile_rows: Reg  # the fewest in a tile
+    taller_tiles: Reg  # how many tiles, the first ones, have a row more
     panels: tuple[Reg, Reg]
     ends_share: Reg  # whether this is the last task that was dealt to its thread
     next_start: Reg  # where that thread will then start in the next product's weights
 
     def rows_of(self, tile: Reg) -> tuple[Reg, Reg]:
-        first = self.first_row + tile * self.short + tile.min(self.longer)
-        return first, self.short + (tile < self.longer).convert(int64)
+        first = self.first_row + tile * self.tile_rows + tile.min(self.taller_tiles)
+        return first, self.tile_rows + (tile < self.taller_tiles).convert(int64)
 
 
 class _Slab(NamedTuple):
@@ -120,10 +120,8 @@ class _Blocking:
         self.product = Product(*values[: len(Product._fields)])
         self.span, self.slab_taps, self.spans, self.slabs = values[len(Product._fields) :]
 
-        self.block_tiles, self.block_panels = (
-            _BLOCK_ROWS // self.tile.rows,
-            _BLOCK_COLUMNS // self.tile.columns,
-        )
+        self.block_tiles = _BLOCK_ROWS // self.tile.rows
+        self.block_panels = _BLOCK_COLUMNS // self.tile.columns
         self.tile_size = self.tile.rows * self.tile.columns
         self.table = self.tasks.scratch(int64, _BLOCK_ROWS * _SLAB_TAPS)
         self.sums = self.tasks.scratch(self.dtype, self.block_tiles * self.block_panels * self.tile_size)
@@ -140,7 +138,9 @@ class _Blocking:
                     self.arguments,
                     block.batch,
                     *block.rows_of(tile),
-                    *slab[:3],
+                    slab.first_tap,
+                    slab.end_tap,
+                    slab.start,
                     table,
                 )
             for panel in code.range(*block.panels):
@@ -165,10 +165,8 @@ class _Blocking:
         strip = task // column_blocks
         first_row, end_row = share(strip % row_blocks, row_blocks, rows)
         own_rows = end_row - first_row
-        own_tiles, own_panels = (
-            ceil_div(own_rows, self.tile.rows),
-            share(task % column_blocks, column_blocks, panels),
-        )
+        own_tiles = ceil_div(own_rows, self.tile.rows)
+        own_panels = share(task % column_blocks, column_blocks, panels)
         threads = self.tasks.threads.min(tasks)
         thread = ((task + 1) * threads - 1) // tasks
         next_panel = self.product.next_panels * thread // threads
@@ -185,10 +183,8 @@ class _Blocking:
 
     def _slab(self, number: Reg) -> _Slab:
         first_tap, start = number // self.spans * self.slab_taps, number % self.spans * self.span
-        end_tap, stop = (
-            (first_tap + self.slab_taps).min(self.product.taps),
-            (start + self.span).min(self.product.length),
-        )
+        end_tap = (first_tap + self.slab_taps).min(self.product.taps)
+        stop = (start + self.span).min(self.product.length)
         return _Slab(first_tap, end_tap, start, stop)
 
     def _find_panel(self, block: _Block, slab: _Slab, panel: Reg) -> Reg:
@@ -216,18 +212,17 @@ class _Blocking:
                 block, number, panel, taps, steps, weights, following.get(), self.function.step_bytes
             )
             return
-        for is_thin in code.either(block.tiles.equal(1) & (block.short <= self.decoding.most_rows)):
+        for is_thin in code.either(block.tiles.equal(1) & (block.tile_rows <= self.decoding.most_rows)):
             if is_thin:
                 sums = self._sums_of(block, panel, code.constant(0))
                 self.decoding.multiply(
-                    code, block.short, self.table, taps, depth, weights, sums, number > 0, following.get()
+                    code, block.tile_rows, self.table, taps, depth, weights, sums, number > 0, following.get()
                 )
-                self._finish_if_last(block, number, panel, (block.first_row, block.short), sums)
+                self._finish_if_last(block, number, panel, (block.first_row, block.tile_rows), sums)
                 continue
             self.decoding.expand(code, weights, taps * depth, self.copy)
-            step_bytes = -(
-                -self.tile.columns * self.decoding.encoding.unit_bytes // self.decoding.encoding.unit
-            )
+            encoding = self.decoding.encoding
+            step_bytes = -(-self.tile.columns * encoding.unit_bytes // encoding.unit)
             self._multiply_tiles(
                 block, number, panel, taps, depth, self.copy.address, following.get(), step_bytes
             )

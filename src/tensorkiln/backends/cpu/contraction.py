@@ -45,7 +45,7 @@ def contraction_functions(kernel: Kernel, target: Target) -> list[SharedFunction
     return [each for each in (*blocking, blocking) if each is not None]
 
 
-class Outlook(NamedTuple):
+class NextWeights(NamedTuple):
     """A contraction's last arguments: the packed weights of the next one, which it starts to fetch."""
 
     address: int
@@ -53,15 +53,14 @@ class Outlook(NamedTuple):
     panel_bytes: int
 
     @classmethod
-    def on(cls, kernel: Kernel, call: Call) -> Outlook:
+    def of(cls, kernel: Kernel, call: Call) -> NextWeights:
         sizes = dict(zip(kernel.sizes, call.sizes, strict=True))
         columns, depth = (
             evaluate(product(extents(axes)), sizes) for axes in (kernel.loops.columns, kernel.loops.depth)
         )
         weights = kernel.body[kernel.body[kernel.find("dot")[0]].args[1]]
-        unit, nbytes = (
-            (each.unit, each.unit_bytes) if (each := kernel.encoding) else (1, weights.dtype.itemsize)
-        )
+        encoding = kernel.encoding
+        unit, nbytes = (encoding.unit, encoding.unit_bytes) if encoding else (1, weights.dtype.itemsize)
         panel_bytes = depth // unit * nbytes * kernel.panel
         return cls(call.pointers[weights.attr].offset, -(-columns // kernel.panel), panel_bytes)
 
@@ -88,9 +87,9 @@ class _Contraction:
         root, code, loops = Scope(self.frame), self.frame.code, self.loops
         sizes = map(root.count, (loops.outer, loops.rows, loops.columns, self.taps, [self.run]))
         extras = code.parameters[0].as_pointer(int64) + len(self.kernel.buffers) + len(self.kernel.sizes)
-        outlook = [(extras + number).load() for number in range(len(Outlook._fields))]
+        next_weights = [(extras + number).load() for number in range(len(NextWeights._fields))]
         functions = map(self._function, [self._fill_table, self._find_panel, self._finish_tile])
-        product = Product._make([*sizes, code.constant(self.kernel.panel), *outlook, *functions])
+        product = Product._make([*sizes, code.constant(self.kernel.panel), *next_weights, *functions])
         code.finish(self.blocking.call(code, product))
 
     def _function(self, write: Any) -> Reg:

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tensorkiln.backends.cpu.contraction import Outlook
+from tensorkiln.backends.cpu.contraction import NextWeights
 from tensorkiln.backends.cpu.frame import SCRATCH_BYTES
 from tensorkiln.backends.cpu.llvm import Library
 from tensorkiln.backends.cpu.memory import OutputPool, pages
@@ -26,10 +26,8 @@ class CpuDevice(HostDevice):
     scratch_bytes = SCRATCH_BYTES
 
     def __init__(self, kernels: Sequence[Kernel], code: Mapping[str, bytes], threads: int | None) -> None:
-        if any(
-            len(kernel.buffers) + len(kernel.sizes) + len(Outlook._fields) > MOST_ARGUMENTS
-            for kernel in kernels
-        ):
+        most = max((len(kernel.buffers) + len(kernel.sizes) for kernel in kernels), default=0)
+        if most + len(NextWeights._fields) > MOST_ARGUMENTS:
             raise UnsupportedError(f"a kernel has more than {MOST_ARGUMENTS} arguments")
         self._kernels, names = kernels, [kernel.name for kernel in kernels]
         self._library = Library((built for name, built in code.items() if name != POOL_UNIT), names)
@@ -52,8 +50,8 @@ class CpuDevice(HostDevice):
     def bind(self, calls: Sequence[Call]) -> Callable[[Sequence[Any]], None]:
         pool, threads, run_stage = self._pool, self._threads, self._pool.run_stage
         words = [pool.address, threads, len(calls)]
-        for call, outlook in zip(calls, self._outlooks(calls), strict=True):
-            arguments = [*call.pointers, *((ABSOLUTE, number) for number in (*call.sizes, *outlook))]
+        for call, extra in zip(calls, self._extra_arguments(calls), strict=True):
+            arguments = [*call.pointers, *((ABSOLUTE, number) for number in (*call.sizes, *extra))]
             words += [
                 self._functions[call.kernel],
                 len(arguments),
@@ -68,14 +66,15 @@ class CpuDevice(HostDevice):
 
         return launch
 
-    def _outlooks(self, calls: Sequence[Call]) -> list[tuple[int, ...]]:
-        outlooks: list[tuple[int, ...]] = []
-        following = Outlook(address_of(self._weights[0]) if self._weights else 0, 0, 0)
+    def _extra_arguments(self, calls: Sequence[Call]) -> list[tuple[int, ...]]:
+        """For each call: a contraction is told of the next one's weights, and the others nothing."""
+        extras: list[tuple[int, ...]] = []
+        following = NextWeights(address_of(self._weights[0]) if self._weights else 0, 0, 0)
         for call in reversed(calls):
             kernel = self._kernels[call.kernel]
-            outlooks.append(following if kernel.kind is Kind.CONTRACTION else ())
-            following = Outlook.on(kernel, call) if kernel.panel else following
-        return outlooks[::-1]
+            extras.append(following if kernel.kind is Kind.CONTRACTION else ())
+            following = NextWeights.of(kernel, call) if kernel.panel else following
+        return extras[::-1]
 
     def finish(
         self, results: list[Any], feeds: Sequence[Any], written: Sequence[tuple[Any, Any]]

@@ -14,10 +14,10 @@ def accumulate(sums: Reg, words: Reg, weights: Reg, byte: DType | None) -> Reg:
     if byte is None:
         return sums + spelled_out(words, int16, weights)
     # vpdpbusd takes its unsigned operand first. Neither instruction saturates.
-    name = f"x86.avx512.vpdpbusd.{32 * sums.lanes}" if byte == uint8 else "aarch64.neon.sdot.v4i32.v16i8"
     if byte == uint8:
+        name = f"x86.avx512.vpdpbusd.{32 * sums.lanes}"
         return sums.code.intrinsic(name, sums, words, weights.regroup(int32))
-    return sums.code.intrinsic(name, sums, words.regroup(int8), weights)
+    return sums.code.intrinsic("aarch64.neon.sdot.v4i32.v16i8", sums, words.regroup(int8), weights)
 
 
 def spelled_out(words: Reg, dtype: DType, weights: Reg) -> Reg:

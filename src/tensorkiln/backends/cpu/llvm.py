@@ -52,9 +52,8 @@ def _initialize() -> None:
 def host() -> tuple[str, frozenset[str]]:
     """This process's triple, and its processor's features."""
     _initialize()
-    return llvm.get_process_triple(), frozenset(
-        name for name, on in llvm.get_host_cpu_features().items() if on
-    )
+    features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+    return llvm.get_process_triple(), features
 
 
 def _machine(target: Target) -> Any:

@@ -50,13 +50,12 @@ def emit_sort(frame: Frame) -> None:
     for row in each_point(Scope(frame), kernel.loops.outer, lanes=1):
         length = row.size(extent(depth))
         result = row.at([depth], 0).address(store)
-        stride = (row.at([depth], code.constant(1)).address(store).address - result.address) // 8
+        second = row.at([depth], code.constant(1)).address(store)
+        stride = (second.address - result.address) // dtypes.int64.itemsize
         other = frame.buffers[spare] + row.at([depth], 0).size(kernel.body[store].index)
-        source, destination, run = (
-            code.variable(result.address),
-            code.variable(other.address),
-            code.variable(1),
-        )
+        source = code.variable(result.address)
+        destination = code.variable(other.address)
+        run = code.variable(1)
         for place in code.range(0, length):
             (result + place * stride).store(place)
         with code.loop() as go_on_while:
@@ -64,14 +63,8 @@ def emit_sort(frame: Frame) -> None:
             old, new = source.get(), destination.get()
             for start in code.range(0, length, run.get() * 2):
                 bounds = (start, (start + run.get()).min(length), (start + run.get() * 2).min(length))
-                _merge(
-                    row,
-                    old.as_pointer(dtypes.int64),
-                    new.as_pointer(dtypes.int64),
-                    stride,
-                    bounds,
-                    descending,
-                )
+                buffers = old.as_pointer(dtypes.int64), new.as_pointer(dtypes.int64)
+                _merge(row, *buffers, stride, bounds, descending)
             source.set(new)
             destination.set(old)
             run.set(run.get() * 2)

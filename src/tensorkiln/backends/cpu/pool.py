@@ -17,6 +17,7 @@ from tensorkiln.backends.host_arrays import address_of
 from tensorkiln.base.dtypes import int64
 
 _MOST_THREADS = 512
+_SLOT_BYTES = SLOT_WORDS * int64.itemsize
 _libc = ctypes.CDLL(None)
 
 
@@ -51,26 +52,23 @@ class Pool:
         self._worker = library.address(WORKER)
         self.run_stage = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.py_object)(library.address(RUN_STAGE))
         library.keep_for_ever()
-        self._bytes = (1 + _MOST_THREADS) * SLOT_WORDS * int64.itemsize
-        self.address = _immortal(self._bytes)
+        self.address = _immortal((1 + _MOST_THREADS) * _SLOT_BYTES)
         self.threads = 1  # the caller's own included
         self._growth = threading.Lock()
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def _forget_workers(self) -> None:
-        ctypes.memset(self.address, 0, (1 + self.threads) * SLOT_WORDS * int64.itemsize)
+        ctypes.memset(self.address, 0, (1 + self.threads) * _SLOT_BYTES)
         self.threads, self._growth = 1, threading.Lock()
 
     def grow(self, threads: int) -> None:
         """If the system refuses a thread, the others take its share of the tasks."""
         with self._growth:
             for number in range(self.threads, threads):
-                slot = (ctypes.c_int64 * SLOT_WORDS).from_address(
-                    self.address + (1 + number) * SLOT_WORDS * 8
-                )
+                slot = (ctypes.c_int64 * SLOT_WORDS).from_address(self.address + (1 + number) * _SLOT_BYTES)
                 slot[Slot.NUMBER], slot[Slot.SCRATCH] = number, _immortal(SCRATCH_BYTES)
-                _libc.pthread_mutex_init(ctypes.byref(slot, 8 * Slot.MUTEX), None)
-                _libc.pthread_cond_init(ctypes.byref(slot, 8 * Slot.CONDITION), None)
+                _libc.pthread_mutex_init(ctypes.byref(slot, int64.itemsize * Slot.MUTEX), None)
+                _libc.pthread_cond_init(ctypes.byref(slot, int64.itemsize * Slot.CONDITION), None)
                 _libc.pthread_create(
                     ctypes.byref(ctypes.c_void_p()), None, ctypes.c_void_p(self._worker), slot
                 )

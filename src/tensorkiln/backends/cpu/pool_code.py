@@ -90,16 +90,11 @@ def _define_work(code: Code) -> None:
 
 
 def _define_run_job(code: Code, target: Target) -> None:
-    pool, function, arguments, threads, tasks, scratch = (
-        code.parameters[0].as_pointer(int64),
-        *code.parameters[1:],
-    )
-    for field, value in (
-        (Header.FUNCTION, function),
-        (Header.ARGUMENTS, arguments),
-        (Header.THREADS, threads),
-    ):
-        (pool + field).store(value)
+    pool = code.parameters[0].as_pointer(int64)
+    function, arguments, threads, tasks, scratch = code.parameters[1:]
+    (pool + Header.FUNCTION).store(function)
+    (pool + Header.ARGUMENTS).store(arguments)
+    (pool + Header.THREADS).store(threads)
     (pool + Header.FINISHED).store(code.constant(0))
     sharers = threads.min(tasks)
     for number in code.range(0, sharers):
@@ -134,11 +129,9 @@ def _define_run_stage(code: Code) -> None:
     with code.if_(most_threads > 1):
         has_workers.set((pool + Header.BUSY).atomic("xchg", 1) ^ 1)
     threads = has_workers.get().equal(1).where(most_threads, 1)
-    scratch, arguments, cursor = (
-        data_of(code.constant(0)),
-        code.stack_array(int64, MOST_ARGUMENTS),
-        code.variable(3),
-    )
+    scratch = data_of(code.constant(0))
+    arguments = code.stack_array(int64, MOST_ARGUMENTS)
+    cursor = code.variable(3)
     for _ in code.range(0, calls):
         call = table + cursor.get()
         function, count = call.load(), (call + 1).load()

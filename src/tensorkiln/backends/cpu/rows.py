@@ -30,6 +30,7 @@ _WORTH_PARKING = 8  # instructions that would otherwise be repeated
 class _Pass(RowPass):
     """A costly value waits for a later pass in the place of an output that is yet to be written."""
 
+    # Each maps such a value to the store whose place it borrows.
     parks: dict[int, int] = field(default_factory=dict)
     fetches: dict[int, int] = field(default_factory=dict)
 
@@ -114,8 +115,8 @@ class _Total:
         term, *factor = map(element.value, self._instruction.args)
         before = partial.get()
         after = term.multiply_add(factor[0], before) if factor else self._combine(before, term)
-        is_masked = lanes is not None and lanes.axis in self._depth
-        partial.set(lanes.mask.where(after, before) if is_masked and lanes and lanes.mask else after)
+        mask = lanes.mask if lanes and lanes.axis in self._depth else None
+        partial.set(mask.where(after, before) if mask else after)
 
     def result(self, lanes: int) -> Reg:
         narrowest = min(self._partial)
@@ -150,7 +151,7 @@ def _window_variants(run: Scope) -> Iterator[Sweep]:
     def unrolled(rows: Scope, unguarded: bool) -> Iterator[Scope]:
         for tap in range(taps):
             element = rows.at(depth, tap)
-            for guard in guards * unguarded:
+            for guard in guards if unguarded else ():
                 element.provide(guard, rows.code.constant(True, dtypes.bool_))
             yield element
 

@@ -65,9 +65,8 @@ class Scope(Evaluation[Reg]):
             return self.at([axis], start)
         inner, mask = self.nested(), None
         if stop is not None:
-            mask = self.code.vector(range(count), dtypes.int32) < (stop - start).min(count).convert(
-                dtypes.int32
-            )
+            inside = (stop - start).min(count).convert(dtypes.int32)
+            mask = self.code.vector(range(count), dtypes.int32) < inside
         inner.lanes = Lanes(axis, start, count, mask)
         inner._registers[axis] = start + self.code.vector(range(count))
         return inner
@@ -216,12 +215,14 @@ class Scope(Evaluation[Reg]):
         if each.op == "index":
             return self.size(each.index)
         if each.op == "holds":
-            spans_lanes = self.lanes and self.lanes.axis in symbols_of(each.index)
-            coarse = self._along_lanes(
-                each.index // self.lanes.width if self.lanes and spans_lanes else each.index
-            )
-            return (coarse[0] if coarse and coarse[1] == 0 else self.size(each.index)) >= 0
+            return self._is_nonnegative(each.index)
         return self.frame.arithmetic.basic(each, args)
+
+    def _is_nonnegative(self, size: Size) -> Reg:
+        """Dividing by the vector's length keeps the sign, and may leave one value for all lanes."""
+        spans_lanes = self.lanes and self.lanes.axis in symbols_of(size)
+        coarse = self._along_lanes(size // self.lanes.width if self.lanes and spans_lanes else size)
+        return (coarse[0] if coarse and coarse[1] == 0 else self.size(size)) >= 0
 
     def _rarely(self, condition: int, then: int, otherwise: int) -> Reg:
         wanted = self._values[condition]
@@ -232,7 +233,9 @@ class Scope(Evaluation[Reg]):
 
     def _active(self, guard: Reg | None) -> Reg | None:
         mask = self.lanes.mask if self.lanes else None
-        return guard if mask is None else mask if guard is None else mask & guard
+        if mask is None or guard is None:
+            return mask or guard
+        return mask & guard
 
     def _checked(self, each: Instruction, given: Reg, guard: Reg | None = None) -> Reg:
         symbol, status = each.attr
@@ -242,9 +245,8 @@ class Scope(Evaluation[Reg]):
         active = self._active(guard)
         bad = outside if active is None else outside & active
         with self.code.if_(bad.any(), rare=True):
-            self.frame.buffers[status].store(
-                across_lanes(bad.where(given, 0), lambda a, b: a.equal(0).where(b, a))
-            )
+            one_of_them = across_lanes(bad.where(given, 0), lambda a, b: a.equal(0).where(b, a))
+            self.frame.buffers[status].store(one_of_them)
         self._registers[symbol] = outside.where(0, position)
         return self._registers[symbol]
 

@@ -9,7 +9,7 @@ from tensorkiln.backends.cpu.frame import Frame, ceil_div, share
 from tensorkiln.backends.cpu.scope import Scope
 from tensorkiln.backends.cpu.values import Reg
 from tensorkiln.program.kernel import Axes, Kernel, extent, extents
-from tensorkiln.symbolic import Symbol, product, provably, stride_along
+from tensorkiln.symbolic import Size, Symbol, product, provably, stride_along
 
 _CHUNK = 2048  # elements of the vectorised axis that are never split between tasks
 _SCATTERED_COST = 12  # of a gather or scatter, against one consecutive access
@@ -33,22 +33,20 @@ def choose_vectors(frame: Frame, candidates: Sequence[Symbol]) -> Vectors:
     accesses = [position for position, each in enumerate(kernel.body) if each.op in ("load", "store")]
     widest = max((kernel.body[position].dtype for position in accesses), key=lambda dtype: dtype.itemsize)
     narrowest = min((kernel.body[position].dtype for position in accesses), key=lambda dtype: dtype.itemsize)
-    lanes, work = (
-        frame.target.lanes(widest if narrowest.itemsize > 4 else narrowest),
-        instruction_count(kernel),
-    )
+    lanes = frame.target.lanes(widest if narrowest.itemsize > 4 else narrowest)
+    work = instruction_count(kernel)
 
     def cost(axis: Symbol) -> float:
-        total, length = work, extent(axis)
-        for position in accesses:
-            if axis in kernel.varies[position]:
-                stride = stride_along(kernel.body[position].index, axis)
-                is_near = stride is not None and provably(
-                    abs(stride) == 1 if isinstance(stride, int) else stride <= 1
-                )
-                total += 0 if is_near and stride != 0 else _SCATTERED_COST // (2 if stride is None else 1)
-        total += 3 * lanes.bit_length() * (axis in kernel.loops.depth and provably(length <= lanes))
-        return total * (-(-length // lanes) * lanes / length if isinstance(length, int) and length else 1.1)
+        varying = (kernel.body[position].index for position in accesses if axis in kernel.varies[position])
+        total, length = work + sum(_access_cost(stride_along(index, axis)) for index in varying), extent(axis)
+        if axis in kernel.loops.depth and provably(length <= lanes):
+            total += (
+                3 * lanes.bit_length()
+            )  # each row is one vector, which must then be folded across its lanes
+        lanes_per_element = (
+            -(-length // lanes) * lanes / length if isinstance(length, int) and length else 1.1
+        )
+        return total * lanes_per_element
 
     axis = min(reversed(candidates), key=cost)
     # Several vectors at once keep the processor's pipelines full, until they no longer fit its registers.
@@ -56,6 +54,21 @@ def choose_vectors(frame: Frame, candidates: Sequence[Symbol]) -> Vectors:
     while unroll > 1 and provably(extent(axis) < lanes * unroll):
         unroll //= 2
     return Vectors(axis, lanes, unroll)
+
+
+def _access_cost(stride: Size | None) -> int:
+    """Beyond that of a consecutive access. None is a stride that is uneven, but often 1."""
+    if stride is None:
+        return _SCATTERED_COST // 2
+    is_near = provably(abs(stride) == 1 if isinstance(stride, int) else stride <= 1)
+    return 0 if is_near else _SCATTERED_COST
+
+
+def _chunk_length(depth: Size, step: int) -> int:
+    """`_CHUNK`, or less where each element is a long reduction. It is a multiple of `step`."""
+    if not isinstance(depth, int):
+        return step
+    return max(_CHUNK // depth // step, 1) * step if depth > 32 else _CHUNK
 
 
 def _cycles(scope: Scope, lanes: int) -> Reg:
@@ -84,11 +97,7 @@ def _walk(scope: Scope, axes: Axes, start: Reg, stop: Reg) -> Iterator[Scope]:
 def each_run(scope: Scope, axes: Axes, vectors: Vectors) -> Iterator[tuple[Scope, Reg, Reg]]:
     """This task's runs along the vectorised axis: a scope with the other `axes` bound, a start and a stop."""
     others = tuple(axis for axis in axes if axis != vectors.axis)
-    depth, step = product(extents(scope.kernel.loops.depth)), vectors.lanes * vectors.unroll
-    chunk = (
-        max(_CHUNK // max(depth, 1) // step, 1) * step if isinstance(depth, int) and depth > 32 else _CHUNK
-    )
-    chunk = chunk if isinstance(depth, int) else step
+    chunk = _chunk_length(product(extents(scope.kernel.loops.depth)), vectors.lanes * vectors.unroll)
     length = scope.size(extent(vectors.axis))
     chunks = scope.size(-(-extent(vectors.axis) // chunk))
     units = scope.count(others) * chunks

@@ -116,6 +116,7 @@ class Reg:
         return self._binary(other, "fdiv", "sdiv", "udiv")
 
     def rest(self, other: Operand) -> Reg:
+        """What a truncating division leaves."""
         return self._binary(other, "frem", "srem", "urem")
 
     def __floordiv__(self, divisor: Operand) -> Reg:
@@ -169,13 +170,7 @@ class Reg:
         return self.like(other) <= self
 
     def where(self, then: Operand, otherwise: Operand) -> Reg:
-        model = (
-            then
-            if isinstance(then, Reg)
-            else otherwise
-            if isinstance(otherwise, Reg)
-            else self.code.constant(0)
-        )
+        model = next((each for each in (then, otherwise) if isinstance(each, Reg)), self.code.constant(0))
         _, a, b = same_width(self, model.like(then), model.like(otherwise))
         return a._result(f"select {self}, {a}, {b}")
 
@@ -262,7 +257,7 @@ class Pointer:
         return dtypes.uint8 if self.dtype == bool_ else self.dtype
 
     def __add__(self, offset: Reg | int) -> Pointer:
-        offset = offset if isinstance(offset, Reg) else self.code.constant(offset)
+        offset = self.code.integer(offset)
         name = self.code.assign(f"getelementptr {llvm_type(self._stored_as)}, {self}, {offset}")
         return Pointer(self.code, name, self.dtype, max(self.lanes, offset.lanes))
 
@@ -284,9 +279,8 @@ class Pointer:
             loaded = Reg(self.code, self.code.assign(text), dtype, lanes)
         else:
             zero = self.code.constant(0, dtype).splat(lanes)
-            name = (
-                f"masked.{'load' if self.lanes == 1 else 'gather'}.{_mangled(dtype, lanes)}.{self._mangled}"
-            )
+            kind = "load" if self.lanes == 1 else "gather"
+            name = f"masked.{kind}.{_mangled(dtype, lanes)}.{self._mangled}"
             loaded = self.code.intrinsic(name, self, *self._masking(mask, lanes), zero, like=zero)
         return loaded.not_equal(0) if self.dtype == bool_ else loaded
 
@@ -316,5 +310,5 @@ class Pointer:
 
     def atomic(self, operation: str, value: Reg | int) -> Reg:
         """Apply "add", "sub" or "xchg" to an int64, and return what it held before."""
-        value = value if isinstance(value, Reg) else self.code.constant(value)
+        value = self.code.integer(value)
         return Reg(self.code, self.code.assign(f"atomicrmw {operation} {self}, {value} seq_cst"), int64)
