@@ -3,6 +3,10 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Ray reports nothing, keeps to loopback, and starts only where a test asks for it.
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_ENABLE_AUTO_CONNECT="0"
+)
 
 
 def pytest_addoption(parser):

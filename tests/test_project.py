@@ -54,7 +54,7 @@ def test_importing_loads_nothing_heavy():
     assert not {"onnx", "llvmlite", "rich", "typer"} & set(loaded)
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/ray.md"])  # tests/ray has a cluster
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "classifier (float[batch,768] x) => (float[batch,10] y) { z = MatMul(x, w)  y = Softmax(z) }"

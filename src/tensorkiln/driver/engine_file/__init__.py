@@ -58,7 +58,7 @@ def write(file: BinaryIO, graph: Graph, built: Build) -> None:
 
 
 def read(
-    contents: bytes | mmap.mmap,
+    contents: bytes | memoryview | mmap.mmap,
     target: str | None = None,
     recompile: bool = False,
     progress: Progress = quietly,

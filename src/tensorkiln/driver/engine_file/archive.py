@@ -26,9 +26,9 @@ def member(name: str) -> zipfile.ZipInfo:
 
 
 class Archive:
-    def __init__(self, contents: bytes | mmap.mmap) -> None:
+    def __init__(self, contents: bytes | memoryview | mmap.mmap) -> None:
         self._contents = memoryview(contents)
-        file = io.BytesIO(contents) if isinstance(contents, bytes) else contents
+        file = contents if isinstance(contents, mmap.mmap) else io.BytesIO(contents)
         try:
             with zipfile.ZipFile(file) as directory:  # type: ignore[arg-type]
                 self._entries = {entry.filename: entry for entry in directory.infolist()}

@@ -1,0 +1,9 @@
+"""Batch inference on many machines, with Ray Data. It needs the `ray` extra."""
+
+from tensorkiln.base.extras import require as _require
+
+_require("ray", "pandas", "pyarrow", extra="ray", users="jobs on Ray")
+
+from tensorkiln.ray._job import map_batches  # noqa: E402
+
+__all__ = ["map_batches"]
