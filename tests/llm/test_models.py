@@ -1,6 +1,7 @@
 """Each architecture and weight format, against transformers."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 import transformers
 
 import tensorkiln as tk
-from tensorkiln.llm import LLM
+from tensorkiln.llm import LLM, _engines
 from tests.llm.checkpoints import CONFIGS, greedy, is_greedy, save_seeded
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -112,3 +113,21 @@ def test_a_model_is_compiled_once_until_its_files_change(tmp_path, monkeypatch):
         np.testing.assert_array_equal(LLM(tmp_path).logits([1, 2]), before)
     edit_config(tmp_path, rms_norm_eps=0.5)
     assert not np.allclose(LLM(tmp_path).logits([1, 2]), before)
+
+
+def test_the_least_recently_used_models_make_room(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path))
+    first, second, third = (shutil.copytree(tiny.folder, tmp_path / name) for name in "abc")
+
+    def kept_after(*folders):
+        for folder in folders:
+            LLM(folder)
+        return set((tmp_path / "models").iterdir())
+
+    [oldest] = kept_after(first)
+    [unused] = kept_after(second) - {oldest}
+    monkeypatch.setattr(_engines, "MOST_BYTES", oldest.stat().st_size * 5 // 2)
+    kept = kept_after(first, third)
+    assert (len(kept), oldest in kept, unused in kept) == (2, True, False)
+    monkeypatch.setattr(_engines, "MOST_BYTES", 0)
+    assert kept_after(second) == {unused}

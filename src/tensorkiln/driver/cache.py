@@ -43,7 +43,7 @@ class CodeCache:
             with suppress(OSError):
                 self._root.mkdir(mode=0o700, parents=True, exist_ok=True)  # what is in it gets executed
                 _write(entry, code)
-                _make_room(entry.parent)
+                make_room(entry, MOST_BYTES // SHELVES)
         return code
 
 
@@ -71,11 +71,11 @@ def _write(entry: Path, code: bytes) -> None:
         file.write(_checksum(entry, code) + code)
 
 
-def _make_room(shelf: Path) -> None:
-    """Keep the most recently used entries that fit."""
-    files = {each.path: each.stat() for each in os.scandir(shelf) if each.name.endswith((_ENTRY, UNFINISHED))}
-    room = MOST_BYTES // SHELVES
-    for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):
-        room -= files[path].st_size
-        if room < 0:
-            os.unlink(path)
+def make_room(newest: Path, room: int) -> None:
+    """Of the files like `newest` in its folder, keep it, and the most recently used others that fit."""
+    endings = (newest.suffix, UNFINISHED)
+    files = {each.name: each.stat() for each in os.scandir(newest.parent) if each.name.endswith(endings)}
+    for name in sorted(files, key=lambda name: (name != newest.name, -files[name].st_mtime_ns)):
+        room -= files[name].st_size
+        if room < 0 and name != newest.name:
+            newest.with_name(name).unlink()
