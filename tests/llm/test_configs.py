@@ -71,6 +71,12 @@ def test_a_null_end_token_hides_no_other(tmp_path):
         ({"rope_scaling": "linear"}, "'rope_scaling' in config.json"),
         ({"rope_scaling": {"type": "linear"}}, "lacks 'factor'"),
         ({"rms_norm_eps": "small"}, "'rms_norm_eps' in config.json"),
+        ({"tie_word_embeddings": "false"}, "'tie_word_embeddings' in config.json must be true or false"),
+        ({"num_hidden_layers": True}, "'num_hidden_layers' in config.json"),
+        (
+            {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": "1"},
+            "'max_window_layers' in config.json",
+        ),
         ({"tie_word_embeddings": None}, "no tensor 'lm_head.weight'"),
     ],
 )

@@ -10,8 +10,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import tensorkiln as tk
 from tensorkiln.llm import LLM
+from tensorkiln.llm._chat import ChatTemplate
 from tensorkiln.llm._sampling import Settings, sample
-from tensorkiln.llm._text import Answer, Vocabulary
+from tensorkiln.llm._text import Answer
 from tests.llm.checkpoints import greedy
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -142,4 +143,4 @@ def test_a_chat_template_cannot_leave_its_sandbox(tmp_path):
         json.dumps({"chat_template": "{{ ''.__class__.__mro__ }}"})
     )
     with pytest.raises(tk.Error, match="unsafe"):
-        Vocabulary(tmp_path).render_chat([])
+        ChatTemplate(tmp_path).render([])

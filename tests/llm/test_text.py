@@ -5,7 +5,9 @@ import json
 import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-from tensorkiln.llm._text import Answer, Vocabulary
+import tensorkiln as tk
+from tensorkiln.llm._chat import ChatTemplate
+from tensorkiln.llm._text import Answer
 
 
 @pytest.fixture(scope="module")
@@ -56,4 +58,26 @@ def test_a_template_gets_what_transformers_gives_it(tmp_path):
         json.dumps({"chat_template": template, "bos_token": None})
     )
     (tmp_path / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "</s>"}}))
-    assert Vocabulary(tmp_path).render_chat([{"content": "<é>"}]) == '</s>True[{"content":"<é>"}]'
+    assert ChatTemplate(tmp_path).render([{"content": "<é>"}]) == '</s>True[{"content":"<é>"}]'
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "complaint"),
+    [
+        ("chat_template.jinja", "é".encode("cp1252"), "chat_template.jinja is not UTF-8"),
+        ("chat_template.jinja", "a".encode("utf-16"), "chat_template.jinja is not UTF-8"),
+        ("chat_template.jinja", b"a\n{% fro x %}", "line 2 of the chat template in chat_template.jinja"),
+        ("tokenizer_config.json", b'{"chat_template": "{{ a"}', "line 1 of .* in tokenizer_config.json"),
+        ("tokenizer_config.json", b'{"chat_template": ["a"]}', "list a template named 'default'"),
+    ],
+)
+def test_a_damaged_template_is_blamed_and_not_the_messages(tmp_path, name, contents, complaint):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(tk.Error, match=complaint):
+        ChatTemplate(tmp_path).render([])
+
+
+def test_of_several_templates_the_default_is_used(tmp_path):
+    templates = [{"name": name, "template": name} for name in ("tool_use", "default")]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": templates}))
+    assert ChatTemplate(tmp_path).render([]) == "default"

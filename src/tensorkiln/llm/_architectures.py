@@ -27,12 +27,13 @@ def llama(config: Config, tensors: Tensors, format: str) -> Graph:
     """Also Mistral and Qwen: they add biases, norms of each head, or a window."""
     width, inner = config.count("hidden_size"), config.count("intermediate_size")
     layers, heads = config.count("num_hidden_layers"), config.count("num_attention_heads")
-    shared, size = config.count("num_key_value_heads", heads), config.count("head_dim", width // heads)
-    if heads % shared:
-        raise ModelError(f"{shared} key heads don't divide {heads} query heads")
+    key_heads = config.count("num_key_value_heads", heads)
+    head_size = config.count("head_dim", width // heads)
+    if heads % key_heads:
+        raise ModelError(f"{key_heads} key heads don't divide {heads} query heads")
     activation = _ACTIVATIONS[config.choice("hidden_act", _ACTIVATIONS, "silu")]
-    step = Step(layers, shared, size)
-    rotate = Rotation(config, size, step.positions)
+    step = Step(layers, key_heads, head_size)
+    rotate = Rotation(config, head_size, step.positions)
 
     def norm(x: Value, name: str, size: int = width) -> Value:
         return ops.rms_norm(
@@ -47,19 +48,19 @@ def llama(config: Config, tensors: Tensors, format: str) -> Graph:
             return y
         return y + np.concatenate([tensors.vector(f"{name}.bias", count) for name, count in outputs.items()])
 
-    is_tied, words = config.get("tie_word_embeddings", False), config.count("vocab_size")
+    is_tied, words = config.flag("tie_word_embeddings", False), config.count("vocab_size")
     embedding, head = tensors.embedding_and_head("embed_tokens.weight", is_tied, words, width)
     x = ops.astype(ops.take(embedding, step.tokens, axis=0), "float32")
     for layer in range(layers):
         attention, mlp = f"layers.{layer}.self_attn", f"layers.{layer}.mlp"
-        counts = {"q": heads, "k": shared, "v": shared}
-        names = {f"{attention}.{part}_proj": count * size for part, count in counts.items()}
+        counts = {"q": heads, "k": key_heads, "v": key_heads}
+        names = {f"{attention}.{part}_proj": count * head_size for part, count in counts.items()}
         projected = linear(norm(x, f"layers.{layer}.input_layernorm"), width, names)
-        q, k, v = ops.split(ops.reshape(projected, (x.shape[0], -1, size)), list(counts.values()), 1)
+        q, k, v = ops.split(ops.reshape(projected, (x.shape[0], -1, head_size)), list(counts.values()), 1)
         if f"{attention}.q_norm.weight" in tensors:
-            q, k = norm(q, f"{attention}.q_norm", size), norm(k, f"{attention}.k_norm", size)
+            q, k = norm(q, f"{attention}.q_norm", head_size), norm(k, f"{attention}.k_norm", head_size)
         attended = step.attend(layer, rotate(q), rotate(k), v, _window(config, layer))
-        x = x + linear(attended, heads * size, {f"{attention}.o_proj": width})
+        x = x + linear(attended, heads * head_size, {f"{attention}.o_proj": width})
         normed = norm(x, f"layers.{layer}.post_attention_layernorm")
         gate, up = (linear(normed, width, {f"{mlp}.{part}_proj": inner}) for part in ("gate", "up"))
         x = x + linear(activation(gate) * up, inner, {f"{mlp}.down_proj": width})
@@ -71,7 +72,7 @@ def llama(config: Config, tensors: Tensors, format: str) -> Graph:
 def _window(config: Config, layer: int) -> int | None:
     if not config.get("model_type").startswith("qwen"):
         is_sliding = config.get("model_type") == "mistral"
-    elif not config.get("use_sliding_window", False):
+    elif not config.flag("use_sliding_window", False):
         is_sliding = False
     elif kinds := config.get("layer_types", None):
         if not isinstance(kinds, list) or layer >= len(kinds):
@@ -79,7 +80,7 @@ def _window(config: Config, layer: int) -> int | None:
         kind = Config({"layer_types": kinds[layer]})
         is_sliding = kind.choice("layer_types", ["full_attention", "sliding_attention"]) != "full_attention"
     else:
-        is_sliding = layer >= config.get("max_window_layers", 28)
+        is_sliding = layer >= config.count("max_window_layers", 28, least=0)
     return config.count("sliding_window") if is_sliding and config.get("sliding_window", None) else None
 
 
@@ -99,7 +100,7 @@ def gpt2(config: Config, tensors: Tensors, format: str) -> Graph:
         weight = matrix(tensors.take(f"{name}.weight", inputs, outputs), format)
         return x @ weight + tensors.vector(f"{name}.bias", outputs)
 
-    is_tied, words = config.get("tie_word_embeddings", True), config.count("vocab_size")
+    is_tied, words = config.flag("tie_word_embeddings", True), config.count("vocab_size")
     embedding, head = tensors.embedding_and_head("wte.weight", is_tied, words, width)
     places = tensors.take("wpe.weight", config.count("n_positions"), width)
     x = ops.astype(ops.take(embedding, step.tokens, axis=0), "float32")

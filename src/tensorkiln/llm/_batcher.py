@@ -13,7 +13,7 @@ from tensorkiln.llm._paging import PAGE, Chunk
 from tensorkiln.llm._requests import InterruptedRequestError, Request
 
 _PROMPT_TOKENS = 512  # in one step, so that a long prompt doesn't hold up those that are generating
-_MOST_RUNNING = 64
+MOST_RUNNING = 64
 
 
 class Batcher:
@@ -56,7 +56,7 @@ class Batcher:
                     self._drop_finished()
                     self._changed.notify_all()
                     self._stepper = None
-        except BaseException:  # Ctrl-C may come between any two lines, so no book is trusted after it
+        except BaseException:  # Ctrl-C may come between any two lines, so the pages are dealt anew
             with self._changed:
                 if self._stepper is me:
                     self._start_afresh()
@@ -77,7 +77,7 @@ class Batcher:
             self._release(running.pop())
         for request in running:
             self._supply(request)
-        for request in self._requests[len(running) : _MOST_RUNNING]:
+        for request in self._requests[len(running) : MOST_RUNNING]:
             # A spare page for each that runs keeps a newcomer from being sent back at once.
             if _pages_lacking(request) + len(running) > len(self._free):
                 break
@@ -86,8 +86,10 @@ class Batcher:
         work, budget = [], _PROMPT_TOKENS
         for request in running:
             pending = len(request.tokens) - request.cached
-            if count := 1 if pending == 1 else min(pending, budget):
-                budget -= count * (pending > 1)
+            if (count := pending) > 1:  # a lone token is generating, and never waits
+                count = min(pending, budget)
+                budget -= count
+            if count:
                 wanted = count if request.wants_all_logits else int(count == pending)
                 tokens = request.tokens[request.cached : request.cached + count]
                 work.append((request, Chunk(tokens, request.cached, request.pages, wanted)))
@@ -123,9 +125,12 @@ class Batcher:
                     raise
 
     def _drop_finished(self) -> None:
-        kept: list[Request] = []
+        kept = []
         for request in self._requests:
-            (kept.append if request.finish_reason is None else self._release)(request)
+            if request.finish_reason is None:
+                kept.append(request)
+            else:
+                self._release(request)
         self._requests = kept
 
     def _supply(self, request: Request) -> None:

@@ -45,10 +45,8 @@ def find_folder(name: str | os.PathLike[str]) -> Path:
     home = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
     with suppress(OSError, ValueError):
         folder = home / "snapshots" / (home / "refs" / "main").read_text()
-        if all(
-            path.exists()
-            for path in (folder / "config.json", folder / "tokenizer.json", *weight_files(folder))
-        ):
+        needed = (folder / "config.json", folder / "tokenizer.json", *weight_files(folder))
+        if all(path.exists() for path in needed):
             return folder
     try:
         return Path(huggingface_hub.snapshot_download(repository, allow_patterns=_FILES))
@@ -105,10 +103,16 @@ class Config:
             raise ModelError(f"config.json lacks {name!r}")
         return value
 
-    def count(self, name: str, default: Any = _REQUIRED) -> int:
-        if not isinstance(value := self.get(name, default), int) or value < 1:
-            raise ModelError(f"{name!r} in config.json must be a positive integer, not {value!r}")
+    def count(self, name: str, default: Any = _REQUIRED, *, least: int = 1) -> int:
+        if type(value := self.get(name, default)) is not int or value < least:
+            wanted = "a positive integer" if least == 1 else f"an integer from {least} up"
+            raise ModelError(f"{name!r} in config.json must be {wanted}, not {value!r}")
         return value
+
+    def flag(self, name: str, default: bool) -> bool:
+        if (value := self.get(name, default)) not in (True, False):
+            raise ModelError(f"{name!r} in config.json must be true or false, not {value!r}")
+        return bool(value)
 
     def number(self, name: str, default: Any = _REQUIRED) -> float:
         if not isinstance(value := self.get(name, default), int | float) or not 0 < value < math.inf:

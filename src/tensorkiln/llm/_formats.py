@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from tensorkiln import Value, ops
-from tensorkiln.base.dtypes import Array
+from tensorkiln.base.dtypes import Array, int4, int8
 
 FORMATS = ("native", "float32", "int8", "int4")
 _BLOCK = 32
@@ -22,17 +21,12 @@ def matrix(weight: Array, format: str) -> Value:
     highest, lowest = blocks.max(1), blocks.min(1)
     extreme = np.where(highest >= -lowest, highest, lowest)
     # The range of codes reaches one further below zero, so a block's extreme is sent to that end.
-    least = -128 if format == "int8" else -8
+    dtype, least = (int8, -128) if format == "int8" else (int4, -8)
     scales = (extreme / least).astype(np.float16)
-    codes = np.rint(blocks / np.where(scales == 0, 1, scales).astype(np.float32)[:, None]).clip(
-        least, -least - 1
-    )
-    stored = (
-        codes.reshape(weight.shape).astype(np.int8).astype(np.int8 if format == "int8" else ml_dtypes.int4)
-    )
-    return ops.dequantize(
-        _constant(stored), ops.astype(_constant(scales), "float32"), axis=0, block_size=_BLOCK
-    )
+    divisors = np.where(scales == 0, 1, scales).astype(np.float32)
+    codes = np.rint(blocks / divisors[:, None]).clip(least, -least - 1)
+    stored = _constant(codes.reshape(weight.shape).astype(int8).astype(dtype))
+    return ops.dequantize(stored, ops.astype(_constant(scales), "float32"), axis=0, block_size=_BLOCK)
 
 
 def vocabulary_matrix(weight: Array, format: str) -> Value:

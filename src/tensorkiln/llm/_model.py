@@ -11,11 +11,11 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tensorkiln.base.dtypes import Array
+from tensorkiln.base.dtypes import Array, float32
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
 from tensorkiln.driver.api import check_threads
-from tensorkiln.ir.types import Shape
-from tensorkiln.llm._batcher import Batcher
+from tensorkiln.llm._batcher import MOST_RUNNING, Batcher
+from tensorkiln.llm._chat import ChatTemplate
 from tensorkiln.llm._checkpoint import end_tokens, find_folder, read_config
 from tensorkiln.llm._engines import engine_for
 from tensorkiln.llm._formats import FORMATS
@@ -55,17 +55,16 @@ class LLM:
             config = read_config(folder)
             engine = engine_for(folder, config, weights, target, threads)
             self._vocabulary, self._vocabulary_size = Vocabulary(folder), config.count("vocab_size")
-            trained = config.count(
-                "n_positions" if config.get("model_type") == "gpt2" else "max_position_embeddings"
-            )
+            self._chat_template = ChatTemplate(folder)
+            is_gpt2 = config.get("model_type") == "gpt2"
+            trained_length = config.count("n_positions" if is_gpt2 else "max_position_embeddings")
             self._ends = end_tokens(folder, config)
-        layers, _, *page = (
-            size if isinstance(size, int) else 1 for size in cast(Shape, engine.inputs["cache"].shape)
-        )
-        usual_pages = min(_USUAL_CACHE_BYTES // (4 * layers * math.prod(page)), 64 * trained // PAGE + 1)
+        parts, _, *page = cast(tuple[int, ...], engine.inputs["cache"].shape)  # all but the pages are fixed
+        page_bytes = parts * math.prod(page) * float32.itemsize
+        usual_pages = min(_USUAL_CACHE_BYTES // page_bytes, MOST_RUNNING * trained_length // PAGE + 1)
         pages = usual_pages if cache_tokens is None else -(-cache_tokens // PAGE)
-        self._context_length = min(trained, pages * PAGE)
-        cache = engine._resident(np.zeros((layers, pages, *page), np.float32))
+        self._context_length = min(trained_length, pages * PAGE)
+        cache = engine._resident(np.zeros((parts, pages, *page), float32))
 
         def run(chunks: Sequence[Chunk]) -> Array:
             return np.asarray(engine.run(step_feeds(chunks) | {"cache": cache})["logits"])
@@ -84,9 +83,8 @@ class LLM:
         """
         generations: list[Generation] = []
         try:
-            generations += (
-                self.stream(each, **settings) for each in ([prompts] if isinstance(prompts, str) else prompts)
-            )
+            for prompt in [prompts] if isinstance(prompts, str) else prompts:
+                generations.append(self.stream(prompt, **settings))
             for generation in generations:
                 for _ in generation:
                     pass
@@ -114,7 +112,7 @@ class LLM:
 
     def chat_prompt(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
         """The prompt for the next turn of `[{"role": ..., "content": ...}, ...]`, by the model's template."""
-        return self._vocabulary.encode(self._vocabulary.render_chat(messages), add_special_tokens=False)
+        return self._vocabulary.encode(self._chat_template.render(messages), add_special_tokens=False)
 
     def logits(self, token_ids: Prompt) -> Array:
         """One row for each token: the model's scores for the token that follows it."""

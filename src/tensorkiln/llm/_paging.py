@@ -90,15 +90,15 @@ class Step:
             for part in (2 * layer, 2 * layer + 1)
         )
         # The heads that share keys become more rows, so the keys are read once for them all.
-        (segments, length), (tokens, heads, size), shared = self._members.shape, q.shape, k.shape[1]
-        group = heads // shared
-        queries = ops.take(ops.reshape(q, (tokens, shared, group, size)), self._members, axis=0)
-        queries = ops.reshape(ops.moveaxis(queries, 2, 1), (segments, shared, length * group, size))
+        (segments, length), (tokens, heads, size), key_heads = self._members.shape, q.shape, k.shape[1]
+        group = heads // key_heads
+        queries = ops.take(ops.reshape(q, (tokens, key_heads, group, size)), self._members, axis=0)
+        queries = ops.reshape(ops.moveaxis(queries, 2, 1), (segments, key_heads, length * group, size))
         lengths = ops.repeat(self._lengths, group, axis=1)[:, None, :, None]
         scores, numbers = queries @ keys.mT * ops.rsqrt(ops.astype(size, "float32")), ops.iota(keys.shape[2])
         if window is not None:
             scores = ops.where(numbers >= lengths - window, scores, -math.inf)
         weights = ops.softmax(ops.where(numbers < lengths, scores, -math.inf), axis=-1)
         mixed = ops.where(ops.isnan(weights), 0, weights) @ values
-        mixed = ops.moveaxis(ops.reshape(mixed, (segments, shared, length, group, size)), 1, 2)
+        mixed = ops.moveaxis(ops.reshape(mixed, (segments, key_heads, length, group, size)), 1, 2)
         return ops.take(ops.reshape(mixed, (segments * length, heads * size)), self._places, axis=0)

@@ -109,12 +109,8 @@ class Generation:
         """So far."""
         request = self._request
         # Another thread may be stepping. Read in this order, what is called finished is whole.
-        reason, text, generated = (
-            request.finish_reason,
-            request.answer.text,
-            request.tokens[len(request.prompt) :],
-        )
-        return Completion(text, generated, list(request.prompt), reason)
+        reason, text = request.finish_reason, request.answer.text
+        return Completion(text, request.tokens[len(request.prompt) :], list(request.prompt), reason)
 
     def _wait(self, tokens: float = math.inf, seconds: float = math.inf) -> None:
         """Until the answer has that many tokens or has ended. The time is looked at between steps."""

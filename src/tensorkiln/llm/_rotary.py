@@ -49,7 +49,7 @@ def _stretching(kind: str, rope: Config, config: Config, plain: Array, base: flo
         return len(plain) * math.log(trained / (times * 2 * math.pi)) / math.log(base)
 
     first, last = pair_that_turns(rope.number("beta_fast", 32)), pair_that_turns(rope.number("beta_slow", 1))
-    if rope.get("truncate", True):
+    if rope.flag("truncate", True):
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * len(plain) - 1)
     ramp = np.clip((np.arange(len(plain)) - first) / (last - first or 0.001), 0, 1)

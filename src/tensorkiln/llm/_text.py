@@ -1,20 +1,14 @@
-"""Between text and tokens: prompts, conversations, and an answer that arrives a token at a time."""
+"""Between text and tokens: prompts, and an answer that arrives a token at a time."""
 
 from __future__ import annotations
 
-import datetime
-import functools
 import itertools
-import json
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
 
 from tokenizers import Tokenizer
 
-from tensorkiln.base.errors import Error, FileError, InvalidValueError, ModelError, UnsupportedError
-from tensorkiln.llm._checkpoint import read_json
+from tensorkiln.base.errors import FileError, InvalidValueError, ModelError
 
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 _MOST_UNDECODED = 64  # tokens; so many without a whole character are no text, and waiting costs ever more
@@ -41,54 +35,6 @@ class Vocabulary:
         except UnicodeEncodeError as error:
             raise InvalidValueError(f"the prompt is not valid Unicode, at character {error.start}") from None
         return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
-
-    def render_chat(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        import jinja2  # slow to import
-
-        try:
-            return self._template(messages=messages, add_generation_prompt=True, tools=None, documents=None)
-        except Error:
-            raise
-        except (
-            jinja2.TemplateError,
-            TypeError,
-            ValueError,
-            LookupError,
-            ArithmeticError,
-            RecursionError,
-        ) as error:
-            raise InvalidValueError(f"the chat template failed on these messages: {error}") from None
-
-    @functools.cached_property
-    def _template(self) -> Callable[..., str]:
-        """It is code from whoever made the checkpoint, so it runs in Jinja's sandbox."""
-        import jinja2.sandbox
-
-        settings = read_json(self._folder / "tokenizer_config.json")
-        template, path = settings.get("chat_template"), self._folder / "chat_template.jinja"
-        if isinstance(template, list):
-            template = {each["name"]: each["template"] for each in template}.get("default")
-        if not (template := path.read_text("utf-8-sig") if path.exists() else template):
-            raise UnsupportedError("this model has no chat template: it only continues text")
-        # transformers has a block of its own, `generation`, which only marks text for training.
-        template = re.sub(r"({%[-+]?\s*(?:end)?)generation(\s*[-+]?%})", r"\1with\2", template)
-        sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        sandbox.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-        names = {
-            name: token.get("content") if isinstance(token, dict) else token
-            for source in (read_json(self._folder / "special_tokens_map.json"), settings)
-            for name, token in source.items()
-            if name.endswith("_token") and token is not None
-        }
-        names["raise_exception"] = _refuse
-        names["strftime_now"] = lambda pattern: datetime.datetime.now().strftime(pattern)
-        return sandbox.from_string(template, names).render
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise InvalidValueError(f"the chat template refuses these messages: {reason}")
 
 
 class _Decoder:
