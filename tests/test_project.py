@@ -14,7 +14,11 @@ import pytest
 import tensorkiln as tk
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")),
+]
 
 
 def python(*arguments):
@@ -54,7 +58,12 @@ def test_importing_loads_nothing_heavy():
     assert not {"onnx", "llvmlite", "rich", "typer"} & set(loaded)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/ray.md"])  # tests/ray has a cluster
+def test_the_examples_for_contributors_run():
+    python("-c", "\n".join(blocks("CONTRIBUTING.md", "python")))  # apart, since they add operators
+
+
+# tests/ray runs that page's examples, on its cluster.
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in ("CONTRIBUTING.md", "docs/ray.md")])
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "classifier (float[batch,768] x) => (float[batch,10] y) { z = MatMul(x, w)  y = Softmax(z) }"
