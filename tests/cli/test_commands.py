@@ -22,22 +22,6 @@ def files(tmp_path, monkeypatch):
     np.savez("both.npz", x=X, y=2 * X)
 
 
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs a command line that must end with `status`, and gives what it printed."""
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["tensorkiln", *line.split()])
-        with pytest.raises(SystemExit) as end:
-            cli.main()
-        out, err = capsys.readouterr()
-        assert (end.value.code or 0) == status, err
-        assert not (out if status else err)
-        return err if status else out
-
-    return run
-
-
 def test_version(command):
     assert command("--version") == f"tensorkiln {tk.__version__}\n"
 
@@ -138,3 +122,20 @@ def test_precision(command):
     assert "float32[batch, 4]" in command("compile add.onnx -o add.kiln --precision bfloat16")
     assert 'must be "float16"' in command("run add.onnx --precision half", status=1)
     assert "compiled already" in command("run add.kiln --precision float16", status=1)
+
+
+def test_json(report):
+    types = {"x": "float32[batch, 4]", "y": "float32[batch, 4]"}
+    assert report("compile add.onnx -o add.kiln")["inputs"] == types
+    ran = report("run add.kiln -i x=x.npy -i y=x.npy -o out.npz")
+    assert [ran["outputs"][0][key] for key in ("min", "mean", "max")] == [0, 11, 22]
+    assert ran["wrote"] == ["out.npz"] and not ran["inputs"][0]["seeded"]
+    timed = report("bench add.kiln --shape batch=2 --seconds 0")
+    assert timed["runs"] == 5 and 0 < timed["p10_seconds"] <= timed["median_seconds"] <= timed["p90_seconds"]
+
+
+@pytest.mark.parametrize("name", ["inspect", "verify", "explain", "profile"])
+def test_tools_refuse_what_is_no_model(command, name):
+    Path("empty.kiln").touch()
+    for path in ("missing.onnx", "x.npy", "both.npz", "empty.kiln", "."):
+        assert command(f"{name} {path} --json", status=1).startswith("error: ")

@@ -1,48 +1,51 @@
-"""The subcommands and their options."""
+"""The subcommands for models and engines."""
 
 from __future__ import annotations
 
-import time
+import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tensorkiln.base.errors import InvalidValueError
-from tensorkiln.cli import display
-from tensorkiln.cli.array_files import read_inputs, write_outputs
-from tensorkiln.cli.feeds import complete_feeds, parse_shapes
+from tensorkiln.cli import display, reports
+from tensorkiln.cli.options import (
+    FixedShapes,
+    Json,
+    Precision,
+    Source,
+    Target,
+    Threads,
+    check_outputs,
+    parse_shapes,
+    with_groups,
+)
+from tensorkiln.cli.trial import Trial
 from tensorkiln.driver import api
-from tensorkiln.driver.engine import Engine
-from tensorkiln.driver.files import reading
+from tensorkiln.driver.backends import backend_for
+from tensorkiln.driver.files import replacing
 from tensorkiln.driver.release import VERSION
+from tensorkiln.tools import explanation, inspection, profiling, running, sources, verification
+from tensorkiln.tools.array_files import read_arrays, write_outputs
+from tensorkiln.tools.profiling.page import html_page
+from tensorkiln.tools.profiling.trace import chrome_trace
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-Source = Annotated[Path, typer.Argument(metavar="MODEL_OR_ENGINE", help="An ONNX file or an engine file.")]
-Target = Annotated[str | None, typer.Option(help='"cpu" for this machine, or another such as "cpu:neon".')]
-Threads = Annotated[int | None, typer.Option(min=1, help="By default, all the cores that it may use.")]
-Inputs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--input", "-i", metavar="NAME=FILE", help="x=x.npy, or an .npz file of inputs. Repeatable."
-    ),
-]
-SeededShapes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--shape", metavar="NAME=SIZES", help="Sizes of seeded inputs: x=1,3,224,224 or batch=4. Repeatable."
-    ),
-]
-Seed = Annotated[int | None, typer.Option(min=0, help="Seeds the inputs that no file gives. 0 by default.")]
-Precision = Annotated[str | None, typer.Option(help='Convert the model to "float16" or "bfloat16".')]
-Recompile = Annotated[bool, typer.Option("--recompile", help="Ignore the code in an engine file.")]
+_MISMATCH = 3  # the exit status; 1 is a refusal, and 2 a malformed command line
 
 
 def _show_version(asked: bool) -> None:
     if asked:
         display.show(f"tensorkiln {VERSION}")
         raise typer.Exit
+
+
+def _finite(number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
+        raise typer.BadParameter("it must be a finite number")
+    return number
 
 
 @app.callback()
@@ -56,21 +59,19 @@ def tensorkiln(
 
 @app.command()
 def compile(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The engine file to write.")],
     target: Target = "cpu",
     threads: Threads = None,
-    shape: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=SIZES", help="Fix sizes: x=1,3,224,224 or batch=4. Repeatable."),
-    ] = None,
+    shape: FixedShapes = None,
     precision: Precision = None,
+    as_json: Json = False,
 ) -> None:
     """Compile a model into an engine file, which serves every input size."""
-    _check_output(output, [model])
-    if _is_engine(model):
-        raise InvalidValueError(f"{model} is an engine file already; compile takes an ONNX file")
-    shapes = parse_shapes(shape or [])
+    check_outputs([output], [model])
+    if sources.is_engine(model):
+        raise InvalidValueError(f"{model} is an engine file already; compile takes a model")
+    shapes = parse_shapes(shape)
     with display.progress() as report:
         engine = api.compile(
             model,
@@ -82,117 +83,149 @@ def compile(
         )
         report("saving", 0, 1)
         engine.save(output)
-    display.show_interface(engine)
-    display.show(f"wrote {output}: {display.count(len(engine.kernels), 'kernel')} for {engine.target}")
+    inputs, outputs = ({name: str(x) for name, x in side.items()} for side in (engine.inputs, engine.outputs))
+    if as_json:
+        ends = {"inputs": inputs, "outputs": outputs}
+        display.show_json(ends, target=engine.target, kernels=len(engine.kernels), wrote=[str(output)])
+    else:
+        display.show_lines(reports.interface(inputs, outputs))
+        display.show(f"wrote {output}: {display.count(len(engine.kernels), 'kernel')} for {engine.target}")
 
 
 @app.command()
+@with_groups
 def run(
-    source: Source,
-    inputs: Inputs = None,
-    shape: SeededShapes = None,
-    seed: Seed = None,
+    trial: Trial,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs as .npz.")] = None,
-    target: Target = None,
-    threads: Threads = None,
-    precision: Precision = None,
-    recompile: Recompile = False,
+    as_json: Json = False,
 ) -> None:
     """Run a model or an engine once, and summarise its outputs."""
-    shapes, (given, files) = parse_shapes(shape or []), read_inputs(inputs or [])
+    engine, feeds, inputs = trial.prepare([output])
+    results = engine.run(feeds)
     if output is not None:
-        _check_output(output, [source, *files])
-    engine = _open(source, target, threads, precision, recompile)
-    feeds, seeded = complete_feeds(engine.inputs, given, shapes, seed)
-    outputs = engine.run(feeds)
-    if output is not None:
-        write_outputs(output, outputs)
-    display.show_arrays(feeds, seeded, outputs)
-    if output is not None:
-        display.show(f"wrote {output}")
+        write_outputs(output, results)
+    outputs, wrote = [running.summarize(*each) for each in results.items()], [str(output)] * bool(output)
+    if as_json:
+        display.show_json({"inputs": inputs, "outputs": outputs}, wrote=wrote)
+    else:
+        display.show_lines(reports.arrays(inputs, outputs), reports.written(wrote))
 
 
 @app.command()
+@with_groups
 def bench(
-    source: Source,
-    inputs: Inputs = None,
-    shape: SeededShapes = None,
-    seed: Seed = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 2.0,
-    target: Target = None,
-    threads: Threads = None,
-    precision: Precision = None,
-    recompile: Recompile = False,
+    trial: Trial,
+    seconds: Annotated[float, typer.Option(min=0, callback=_finite, help="How long to measure for.")] = 2.0,
+    as_json: Json = False,
 ) -> None:
     """Time a model or an engine, after a warm-up."""
-    shapes, (given, _) = parse_shapes(shape or []), read_inputs(inputs or [])
-    engine = _open(source, target, threads, precision, recompile)
-    feeds, seeded = complete_feeds(engine.inputs, given, shapes, seed)
-
-    def time_runs(step: str, duration: float, at_least: int) -> list[float]:
-        times: list[float] = []
-        spent = 0.0
-        while len(times) < at_least or spent < duration:
-            report(step, spent, duration)
-            start = time.perf_counter()
-            engine.run(feeds)
-            times.append(time.perf_counter() - start)
-            spent += times[-1]
-        return times
-
+    engine, feeds, inputs = trial.prepare()
     with display.progress() as report:
-        time_runs("warming up", seconds / 5, at_least=2)
-        times = time_runs("measuring", seconds, at_least=5)
-    display.show_arrays(feeds, seeded, {})
-    display.show_times(times)
+        times = running.time_runs(engine, feeds, seconds, report)
+    if as_json:
+        display.show_json(times, inputs=inputs, target=engine.target)
+    else:
+        display.show_lines(reports.arrays(inputs), reports.times(times))
 
 
 @app.command()
-def profile(
+def inspect(source: Source, shape: FixedShapes = None, as_json: Json = False) -> None:
+    """Show a model's inputs, outputs, limits, operators and weights, and all in it that is unsupported."""
+    shapes = parse_shapes(shape)
+    with display.progress() as report:
+        found = inspection.inspect(source, shapes, report)
+    if as_json:
+        display.show_json(found)
+    else:
+        display.show_lines(reports.inspection(found))
+
+
+@app.command()
+@with_groups
+def verify(
+    trial: Trial,
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="y=y.npy, or an .npz file of outputs. Repeatable."),
+    ] = None,
+    rtol: Annotated[float | None, typer.Option(min=0, callback=_finite, help="Relative tolerance.")] = None,
+    atol: Annotated[float | None, typer.Option(min=0, callback=_finite, help="Absolute tolerance.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check an engine against the interpreter or given outputs, and name the first kernel that differs."""
+    expected, _ = read_arrays(expect or [], "output")
+    tolerance = None if rtol is None and atol is None else verification.Tolerance(rtol or 0.0, atol or 0.0)
+    engine, feeds, inputs = trial.prepare()
+    with display.progress() as report:
+        found = verification.verify(engine, feeds, expected, tolerance, report)
+    if as_json:
+        display.show_json(found, inputs=inputs, target=engine.target)
+    else:
+        display.show_lines(reports.arrays(inputs), reports.verification(found))
+    if not found.agrees:
+        raise typer.Exit(_MISMATCH)
+
+
+@app.command()
+def explain(
     source: Source,
-    inputs: Inputs = None,
-    shape: SeededShapes = None,
-    seed: Seed = None,
-    runs: Annotated[int, typer.Option(min=1, help="How many runs to take the median of.")] = 10,
+    passes: Annotated[
+        list[str] | None,
+        typer.Option("--pass", metavar="NAME", help="Show the graph after this pass. Repeatable."),
+    ] = None,
+    kernels: Annotated[
+        list[str] | None,
+        typer.Option("--kernel", metavar="NAME", help="Show the code of kernels that start so. Repeatable."),
+    ] = None,
+    node: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Show the launches with this in a node's name.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Show every graph, launch and kernel.")] = False,
+    assembly: Annotated[bool, typer.Option("--assembly", help="Show code as assembly, or as PTX.")] = False,
     target: Target = None,
-    threads: Threads = None,
+    shape: FixedShapes = None,
     precision: Precision = None,
-    recompile: Recompile = False,
+    as_json: Json = False,
+) -> None:
+    """Show what each pass did, what fused, why the rest did not, and each kernel's code."""
+    is_overview = not (passes or kernels or everything) and node is None
+    wanted = explanation.Wanted(
+        everything or (is_overview and (as_json or assembly)), passes or (), kernels or (), node, assembly
+    )
+    shapes = parse_shapes(shape)
+    with display.progress() as report:
+        report("reading the model", 0, 1)
+        graph, own_target = sources.read_graph(source, shapes, precision)
+        found = explanation.explain(graph, backend_for(target or own_target), wanted, report)
+    if as_json:
+        display.show_json(found)
+    else:
+        display.show_lines(reports.explanation(found, wanted))
+
+
+@app.command()
+@with_groups
+def profile(
+    trial: Trial,
+    runs: Annotated[int, typer.Option(min=1, help="How many runs to take the median of.")] = 10,
+    html: Annotated[
+        Path | None, typer.Option(help="Write a page with the fused graph, a timeline and a roofline.")
+    ] = None,
+    trace: Annotated[Path | None, typer.Option(help="Write a trace for Chrome or Perfetto.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Show where the time goes, kernel by kernel, against this machine's limits."""
-    shapes, (given, _) = parse_shapes(shape or []), read_inputs(inputs or [])
-    engine = _open(source, target, threads, precision, recompile)
-    feeds, seeded = complete_feeds(engine.inputs, given, shapes, seed)
+    engine, feeds, inputs = trial.prepare([html, trace])
     with display.progress() as report:
         report("measuring", 0, 1)
         measured = engine.profile(feeds, runs=runs)
-    display.show_arrays(feeds, seeded, {})
-    for line in measured._lines():
-        display.show(line)
-
-
-def _open(
-    source: Path, target: str | None, threads: int | None, precision: str | None, recompile: bool
-) -> Engine:
-    with display.progress() as report:
-        if _is_engine(source):
-            if precision is not None:
-                raise InvalidValueError(f"{source} is compiled already: --precision takes an ONNX file")
-            return api.load(source, target=target, threads=threads, recompile=recompile, _progress=report)
-        return api.compile(
-            source, target=target or "cpu", threads=threads, precision=precision, _progress=report
-        )
-
-
-def _is_engine(path: Path) -> bool:
-    with reading(path) as file:
-        return path.suffix == ".kiln" or file.read(4) == b"PK\x03\x04"
-
-
-def _check_output(output: Path, sources: list[Path]) -> None:
-    """Refuse before the long work, not after it."""
-    if not output.parent.is_dir():
-        raise InvalidValueError(f"can't write {output}: there is no folder {output.parent}")
-    for source in sources:
-        if output.exists() and source.exists() and output.samefile(source):
-            raise InvalidValueError(f"the output would overwrite {source}: choose another name for it")
+    found, wrote = profiling.report_of(measured, engine, feeds, trial.source.name, runs), []
+    for path, render in [(html, html_page), (trace, chrome_trace)]:
+        if path is not None:
+            with replacing(path) as file:
+                file.write(render(found).encode())
+            wrote.append(str(path))
+    if as_json:
+        display.show_json(found, inputs=inputs, wrote=wrote)
+    else:
+        display.show_lines(reports.arrays(inputs), measured._lines(), reports.written(wrote))

@@ -7,13 +7,14 @@ import os
 import sys
 import time
 from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tensorkiln.base.errors import InvalidValueError
 from tensorkiln.cli import display
-from tensorkiln.cli.commands import Target, Threads
+from tensorkiln.cli.options import Target, Threads, with_groups
 
 if TYPE_CHECKING:
     from tensorkiln.llm import LLM, Generation
@@ -22,7 +23,7 @@ app = typer.Typer()
 
 _KEY_VARIABLE = "TENSORKILN_API_KEY"
 
-Model = Annotated[
+Name = Annotated[
     str, typer.Argument(metavar="MODEL", help="A checkpoint's folder, or its Hugging Face name.")
 ]
 Weights = Annotated[str, typer.Option(help='"native", "float32", "int8" or "int4".')]
@@ -37,51 +38,67 @@ Seed = Annotated[int | None, typer.Option(min=0, help="Makes the draws repeatabl
 Stop = Annotated[list[str] | None, typer.Option(help="End the answer before this text. Repeatable.")]
 
 
+@dataclass(frozen=True)
+class Model:
+    model: Name
+    weights: Weights = "native"
+    cache_tokens: CacheTokens = None
+    target: Target = "cpu"
+    threads: Threads = None
+
+    def open(self) -> LLM:
+        from tensorkiln.llm import LLM
+
+        with display.progress() as report:
+            report("loading the model", 0, 1)
+            return LLM(
+                self.model, self.weights, self.threads, self.target or "cpu", cache_tokens=self.cache_tokens
+            )
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: Temperature = 1.0
+    top_k: TopK = None
+    top_p: TopP = 1.0
+    seed: Seed = None
+    stop: Stop = None
+
+    def settings(self, max_tokens: int) -> dict[str, Any]:
+        """Refuse before the long work, not after it."""
+        from tensorkiln.llm._sampling import Settings
+
+        settings = asdict(self) | {"max_tokens": max_tokens, "stop": self.stop or ()}
+        Settings(**settings)
+        return settings
+
+
 @app.command()
+@with_groups
 def generate(
-    model: Model,
+    source: Model,
     prompt: Annotated[
         str, typer.Argument(metavar="PROMPT", help="The text to continue; - reads standard input.")
     ],
+    sampling: Sampling,
     max_tokens: MaxTokens = 128,
-    temperature: Temperature = 1.0,
-    top_k: TopK = None,
-    top_p: TopP = 1.0,
-    seed: Seed = None,
-    stop: Stop = None,
-    weights: Weights = "native",
-    cache_tokens: CacheTokens = None,
-    target: Target = "cpu",
-    threads: Threads = None,
 ) -> None:
     """Continue a text with a language model."""
-    settings = _checked(
-        max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, stop=stop or ()
-    )
+    settings = sampling.settings(max_tokens)
     text = _decoded(sys.stdin.buffer.read()) if prompt == "-" else prompt
-    _show_answer(_open(model, weights, cache_tokens, target, threads).stream(text, **settings))
+    _show_answer(source.open().stream(text, **settings))
 
 
 @app.command()
+@with_groups
 def chat(
-    model: Model,
+    source: Model,
+    sampling: Sampling,
     system: Annotated[str | None, typer.Option(help="The system message.")] = None,
     max_tokens: MaxTokens = 1024,
-    temperature: Temperature = 1.0,
-    top_k: TopK = None,
-    top_p: TopP = 1.0,
-    seed: Seed = None,
-    stop: Stop = None,
-    weights: Weights = "native",
-    cache_tokens: CacheTokens = None,
-    target: Target = "cpu",
-    threads: Threads = None,
 ) -> None:
     """Talk with a language model, a line at a time. Ctrl-C ends an answer, and Ctrl-D the talk."""
-    settings = _checked(
-        max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, stop=stop or ()
-    )
-    llm = _open(model, weights, cache_tokens, target, threads)
+    settings, llm = sampling.settings(max_tokens), source.open()
     messages = [] if system is None else [{"role": "system", "content": system}]
     llm.chat_prompt([*messages, {"role": "user", "content": "Hello"}])  # refuse before the user has typed
     while (line := _read_turn()) is not None:
@@ -101,8 +118,9 @@ def chat(
 
 
 @app.command()
+@with_groups
 def serve(
-    model: Model,
+    source: Model,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
     name: Annotated[str | None, typer.Option(help="What clients call the model. By default, MODEL.")] = None,
@@ -111,10 +129,6 @@ def serve(
     ] = None,
     max_queue: Annotated[int, typer.Option(min=1, help="The most answers, running or waiting.")] = 128,
     max_request_bytes: Annotated[int, typer.Option(min=1, help="The largest body of a request.")] = 1 << 20,
-    weights: Weights = "native",
-    cache_tokens: CacheTokens = None,
-    target: Target = "cpu",
-    threads: Threads = None,
 ) -> None:
     """Serve a language model over OpenAI's HTTP interface."""
     from tensorkiln.llm._server.app import listen, make_server
@@ -126,7 +140,7 @@ def serve(
     if not host:  # it would mean every address
         raise InvalidValueError("--host is empty")
     with listen(host, port) as listener:  # first, so that a port in use is refused before the long work
-        llm, name = _open(model, weights, cache_tokens, target, threads), name or model
+        llm, name = source.open(), name or source.model
         server = make_server(llm, name, api_key=key, max_queue=max_queue, max_request_bytes=max_request_bytes)
         address, port = listener.getsockname()[:2]
         if key is None and not ipaddress.ip_address(address).is_loopback:
@@ -134,22 +148,6 @@ def serve(
         display.show(f"serving {name} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")
         sys.stdout.flush()
         server.run([listener])
-
-
-def _checked(**settings: Any) -> dict[str, Any]:
-    """Refuse before the long work, not after it."""
-    from tensorkiln.llm._sampling import Settings
-
-    Settings(**settings)
-    return settings
-
-
-def _open(model: str, weights: str, cache_tokens: int | None, target: str | None, threads: int | None) -> LLM:
-    from tensorkiln.llm import LLM
-
-    with display.progress() as report:
-        report("loading the model", 0, 1)
-        return LLM(model, weights, threads, target or "cpu", cache_tokens=cache_tokens)
 
 
 def _decoded(typed: bytes) -> str:

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tensorkiln.base.errors import ArgumentError, InvalidValueError, UnsupportedError, located
+from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
 from tensorkiln.driver import engine_file
 from tensorkiln.driver.backends import backend_for
 from tensorkiln.driver.engine import Engine
 from tensorkiln.driver.files import PathLike, mapped
-from tensorkiln.driver.pipeline import Progress, build
+from tensorkiln.driver.pipeline import Progress, build, refusing_deep_nesting
 from tensorkiln.ir import Graph
 from tensorkiln.ir.specialize import specialize
 from tensorkiln.passes.precision import PRECISIONS, lower_precision
@@ -66,19 +66,11 @@ def compile(
     `precision`, "float16" or "bfloat16", converts the model's float32 products and their weights.
     """
     check_threads(threads)
-    if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
-        raise InvalidValueError(f'precision must be "float16", "bfloat16" or None, not {precision!r}')
     backend = backend_for(target)
     _progress("reading the model", 0, 1)
-    try:
-        graph = _import(model, _as_dict(shapes, "shapes"), _as_dict(constants, "constants"))
-        graph = _converted(graph, precision)
+    graph = graph_of(model, _as_dict(shapes, "shapes"), _as_dict(constants, "constants"), precision)
+    with refusing_deep_nesting():
         built = build(graph, backend, _progress)
-    except RecursionError:
-        raise UnsupportedError(
-            "the model's subgraphs, or the formulas of its sizes, are nested too deeply for Python's stack: "
-            "fix the inputs' sizes with shapes={...}"
-        ) from None
     _progress("packing weights", 0, 1)
     return Engine(graph, built, backend, threads)
 
@@ -104,6 +96,16 @@ def load(
         graph, built, backend = engine_file.read(contents, target, recompile, _progress)
     _progress("packing weights", 0, 1)
     return Engine(graph, built, backend, threads)
+
+
+@refusing_deep_nesting()
+def graph_of(
+    model: Model, shapes: Mapping[str, Any], constants: Mapping[str, Any], precision: str | None
+) -> Graph:
+    """What `compile` compiles."""
+    if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
+        raise InvalidValueError(f'precision must be "float16", "bfloat16" or None, not {precision!r}')
+    return _converted(_import(model, shapes, constants), precision)
 
 
 def check_threads(threads: int | None) -> None:

@@ -24,7 +24,7 @@ from tensorkiln.program.program import Role
 from tensorkiln.program.protocols import Backend
 from tensorkiln.runtime.executor import Executor
 from tensorkiln.runtime.plan import bind_sizes
-from tensorkiln.runtime.stages import HostFunctions
+from tensorkiln.runtime.stages import HostFunctions, Watcher
 from tensorkiln.symbolic import substitute
 
 
@@ -166,6 +166,11 @@ class Engine:
         if self._obstacle is not None:
             self._refuse_to_run([], None)
         return self._executor.device.adopt(array, True)
+
+    def _watched(self, watcher: Watcher) -> Executor:
+        if self._obstacle is not None:
+            self._refuse_to_run([], None)
+        return self._executor.watched(watcher)
 
     def _refuse_to_run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
         raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")

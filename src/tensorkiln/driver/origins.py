@@ -10,9 +10,12 @@ _SHOWN = 3
 _IN_A_FILE = re.compile(r"""(.*['"]) of (?!function ['"])[^'"]*""", re.DOTALL)
 
 
+def node_name(origin: str) -> str:
+    return found[1] if (found := _IN_A_FILE.fullmatch(origin)) else origin
+
+
 def node_names(origins: Iterable[str | None]) -> list[str]:
-    names = (found[1] if (found := _IN_A_FILE.fullmatch(each)) else each for each in origins if each)
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(node_name(each) for each in origins if each))
 
 
 def abridged(names: Sequence[str]) -> str:

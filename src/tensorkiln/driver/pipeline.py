@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensorkiln import passes
+from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.driver.cache import CodeCache
 from tensorkiln.ir import Graph
 from tensorkiln.ir.limits import require_modest_constants, require_modest_graph
@@ -80,3 +82,14 @@ def generate_code(program: Program, backend: Backend, progress: Progress = quiet
             code[name] = built
             progress("generating code", len(code), len(units))
     return code
+
+
+@contextmanager
+def refusing_deep_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError(
+            "the model's subgraphs, or the formulas of its sizes, are nested too deeply for Python's stack: "
+            "fix the inputs' sizes with shapes={...}"
+        ) from None

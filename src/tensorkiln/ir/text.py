@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from tensorkiln.ir.leaves import parameter
 
 if TYPE_CHECKING:
     from tensorkiln.ir.graph import Graph
+    from tensorkiln.ir.node import Node
 
 _SHOWN_ELEMENTS = 8
 
 
-def format_graph(graph: Graph) -> str:
+def format_graph(graph: Graph, comment: Callable[[Node], str | None] = lambda node: None) -> str:
     names = {node: f"%{_quoted(node.attrs['name'])}" for node in graph.inputs}
     lines = [f"graph({', '.join(f'{names[node]}: {node.type}' for node in graph.inputs)}):"]
     for node in graph.nodes:
@@ -24,9 +26,12 @@ def format_graph(graph: Graph) -> str:
             arguments += [
                 f"{name}={_format_attribute(value)}" for name, value in node.attrs.items() if name != "bodies"
             ]
-            lines.append(f"  {names[node]}: {node.type} = {node.op.name}({', '.join(arguments)})")
+            note = f"  # {text}" if (text := comment(node)) else ""
+            lines.append(f"  {names[node]}: {node.type} = {node.op.name}({', '.join(arguments)}){note}")
             lines += [
-                f"    {line}" for body in node.attrs.get("bodies", ()) for line in str(body).split("\n")
+                f"    {line}"
+                for body in node.attrs.get("bodies", ())
+                for line in format_graph(body, comment).split("\n")
             ]
         lines += [
             f"  size {symbol} = {names[node]}" for symbol, source in graph._sizes.items() if source is node

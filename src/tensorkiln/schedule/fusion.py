@@ -107,7 +107,7 @@ class Fusion:
         staged = {old: self._store_apart(new, set(), _AN_UPDATE) for old, new in graph.updates.items()}
         kept = {*self.outputs.values(), *(operand for end in self.stage_ends for operand in end.operands)}
         self.in_place = scatters_in_place(self.groups, self.is_in_memory, kept, staged)
-        for old in self.in_place.keys() & self.home.keys():
+        for old in filter(self.home.__contains__, self.in_place):
             self.home[old].stored[old] = None
         # Other inputs are overwritten last, when nothing reads them any more.
         self.updates = {

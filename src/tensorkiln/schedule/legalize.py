@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.ir import Graph, Node
-from tensorkiln.ir.rewrite import rewrite, rule
+from tensorkiln.ir.rewrite import Declined, Rule, rewrite, rule
 from tensorkiln.ops._encodings import decode
 from tensorkiln.ops._operands import cast
 from tensorkiln.program.target import Target
@@ -18,12 +18,24 @@ _FEW_CHANNELS = 8
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
+    return rewrite(graph, rules_for(target))
+
+
+def rules_for(target: Target) -> list[Rule]:
     if not target.is_cpu:
-        return rewrite(graph, [decode_at_run_time, pad_few_channels])
-    integers = rule()(lambda node: multiply_in_groups(node, target))
-    return rewrite(
-        graph, [decode_at_run_time, integers, pad_few_channels, widen_halves, convolve_by_winograd]
-    )
+        return [decode_at_run_time, pad_few_channels]
+
+    @rule()
+    def multiply_narrow_integers(node: Node) -> Node | Declined | None:
+        return multiply_in_groups(node, target)
+
+    return [
+        decode_at_run_time,
+        multiply_narrow_integers,
+        pad_few_channels,
+        widen_halves,
+        convolve_by_winograd,
+    ]
 
 
 @rule(on=decode)

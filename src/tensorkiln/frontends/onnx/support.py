@@ -32,22 +32,26 @@ from tensorkiln.frontends.onnx.tensors import DTYPES, dtype_name
 _PLACES_SHOWN = 5
 
 
-def require_support(source: Source, functions: LocalFunctions) -> None:
+def find_gaps(model: onnx.ModelProto, functions: LocalFunctions) -> dict[str, list[str]]:
+    """What is unsupported, and the places that use it."""
     survey = _Survey(functions)
-    survey.visit_graph(source.model.graph, opsets_of(source.model.opset_import))
-    if survey.gaps:
-        lines = [f"  {gap}: {_abridge(places)}" for gap, places in survey.gaps.items()]
+    survey.visit_graph(model.graph, opsets_of(model.opset_import))
+    return survey.gaps
+
+
+def require_support(source: Source, functions: LocalFunctions) -> None:
+    if gaps := find_gaps(source.model, functions):
+        lines = [f"  {gap}: {_abridge(places)}" for gap, places in gaps.items()]
         raise UnsupportedError("\n".join([f"{source.name} uses what tensorkiln doesn't support:", *lines]))
 
 
 def is_supported(model: onnx.ModelProto) -> bool:
-    survey = _Survey(functions := LocalFunctions(model.functions))
+    functions = LocalFunctions(model.functions)
     try:
         count_nodes(model.graph, functions)
     except Error:
         return False
-    survey.visit_graph(model.graph, opsets_of(model.opset_import))
-    return not survey.gaps
+    return not find_gaps(model, functions)
 
 
 def _abridge(places: list[str]) -> str:

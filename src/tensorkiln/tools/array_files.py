@@ -1,4 +1,4 @@
-"""Inputs from .npy and .npz files, and outputs to an .npz file."""
+"""Arrays from .npy and .npz files, and outputs to an .npz file."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ UNNAMED = ""  # the name of an .npy file's array when the option gives none
 _BAD_FILE = (ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
-def read_inputs(options: Sequence[str]) -> tuple[dict[str, Array], list[Path]]:
-    """The arrays that the --input options give, and the files they came from."""
+def read_arrays(options: Sequence[str], noun: str) -> tuple[dict[str, Array], list[Path]]:
+    """The arrays that options of the form FILE or NAME=FILE give, and the files they came from."""
     arrays: dict[str, Array] = {}
     paths = []
     for option in options:
@@ -32,7 +32,7 @@ def read_inputs(options: Sequence[str]) -> tuple[dict[str, Array], list[Path]]:
         for each, array in _read(paths[-1], name).items():
             if each in arrays:
                 raise InvalidValueError(
-                    f"input {each!r} is given twice" if each else f"say which input this is: NAME={path}"
+                    f"{noun} {each!r} is given twice" if each else f"say which {noun} this is: NAME={path}"
                 )
             arrays[each] = array
     return arrays, paths

@@ -1,8 +1,8 @@
-"""The --shape option, and seeded arrays for the inputs that no file gives."""
+"""Seeded arrays for the inputs that no file gives."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,25 +10,12 @@ import numpy as np
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.errors import InvalidValueError, OutOfMemoryError
-from tensorkiln.cli.array_files import UNNAMED
 from tensorkiln.ir import TensorType
 from tensorkiln.ir.specialize import narrow_inputs
 from tensorkiln.symbolic import symbols_of
+from tensorkiln.tools.array_files import UNNAMED
 
 Shapes: TypeAlias = dict[str, int | str | tuple[int | str, ...]]
-
-
-def parse_shapes(options: Sequence[str]) -> Shapes:
-    """The `shapes` of `compile`. As in Python, a comma makes a tuple."""
-    shapes: Shapes = {}
-    for option in options:
-        name, _, text = option.rpartition("=")
-        words = [word.strip() for word in text.removesuffix(",").split(",")]
-        if not name or not all(word.isdecimal() or word.isidentifier() for word in words):
-            raise InvalidValueError(f"--shape must look like x=1,3,224,224 or batch=4, not {option!r}")
-        sizes = tuple(int(word) if word.isdecimal() else word for word in words)
-        shapes[name] = sizes if "," in text else sizes[0]
-    return shapes
 
 
 def complete_feeds(

@@ -1,0 +1,79 @@
+"""What `explain` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tensorkiln.cli.display import count, section, table
+from tensorkiln.driver.origins import abridged
+from tensorkiln.schedule.groups import OWN_LOOPS
+from tensorkiln.tools.explanation import Explanation, Fused, Pass, Wanted
+
+_SHOWN_CHANGES = 5
+_MORE = "For more: --pass NAME (a graph), --node TEXT (launches in full), --kernel NAME (code), or --all."
+
+
+def explanation(found: Explanation, wanted: Wanted) -> Iterator[str]:
+    is_in_full = wanted.everything or wanted.node is not None
+    is_overview = not (is_in_full or wanted.passes or wanted.kernels)
+    yield f"Compiled for {found.target}"
+    if is_overview or wanted.everything:
+        yield from section(
+            "Passes", table([(x.name, count(x.nodes, "node"), _changes(x)) for x in found.passes])
+        )
+    for each in found.passes:
+        yield from section(f"The graph after {each.name}", each.graph.split("\n") if each.graph else ())
+    if is_overview or is_in_full:
+        heading = (
+            f"{count(len(found.launches), 'launch', 'launches')} of {count(len(found.kernels), 'kernel')}"
+        )
+        yield from section(heading, _launches(found.launches, is_in_full))
+        yield from section("Declined", _declined(found, is_in_full))
+    if wanted.node is not None and not found.launches:
+        yield f"No launch has a node with {wanted.node!r} in its name. Passes may have folded or removed it."
+    files = {name: text for kernel in found.kernels for name, text in (kernel.files or {}).items()}
+    for name, text in files.items():
+        yield from section(name, text.expandtabs().splitlines())
+    yield from ("", _MORE) if is_overview else ()
+
+
+def _changes(step: Pass) -> str:
+    changes = [f"{change:+} {operator}" for operator, change in step.changes.items()]
+    return ", ".join(changes[:_SHOWN_CHANGES] + ["..."] * (len(changes) > _SHOWN_CHANGES))
+
+
+def _launches(launches: Sequence[Fused], is_in_full: bool) -> Iterator[str]:
+    """In an overview, the first of equal layers stands for the others."""
+    alike: dict[object, list[Fused]] = {}
+    for each in launches:
+        key = (each.kernel, each.purpose, each.obstacle and each.obstacle.reason)
+        alike.setdefault(each.number if is_in_full else key, []).append(each)
+    for first, *others in alike.values():
+        again = f"  (also {abridged([str(each.number) for each in others])})" if others else ""
+        yield f"{first.number}: {first.kernel} -> {', '.join(first.results)}{again}"
+        yield from (f"    {line}" for line in _launch(first, is_in_full))
+
+
+def _launch(launch: Fused, is_in_full: bool) -> Iterator[str]:
+    yield from (f"inside {place}" for place in launch.within)
+    yield f"fuses  {', '.join(launch.operators) if is_in_full else _counted(launch.operators)}"
+    nodes = launch.nodes if is_in_full or not launch.nodes else [abridged(launch.nodes)]
+    yield from (f"{'' if number else 'nodes':7}{node}" for number, node in enumerate(nodes))
+    obstacle = launch.obstacle
+    if obstacle:
+        earlier = "an earlier launch" if obstacle.launch is None else f"launch {obstacle.launch}"
+        place = f" in {obstacle.node}" if obstacle.node else ""
+        yield f"apart  from {earlier}: {obstacle.operator}{place} {obstacle.reason}"
+    if not obstacle or (obstacle.operator, launch.purpose) != (launch.anchor, OWN_LOOPS):
+        yield f"starts a kernel: {launch.anchor} {launch.purpose}"
+
+
+def _counted(operators: Sequence[str]) -> str:
+    counts = {name: operators.count(name) for name in operators}
+    return ", ".join(name if number == 1 else f"{name} x{number}" for name, number in counts.items())
+
+
+def _declined(found: Explanation, is_in_full: bool) -> Iterator[str]:
+    for each in found.declined:
+        yield f"{each.optimisation}: {each.reason}"
+        yield from (f"    {node}" for node in (each.nodes if is_in_full else [abridged(each.nodes)]))

@@ -1,0 +1,130 @@
+"""`inspect`: what a model takes, gives and holds, and all that keeps it from compiling."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorkiln.base.errors import Error, UnsupportedError
+from tensorkiln.driver import api
+from tensorkiln.driver.backends import backend_for, can_run
+from tensorkiln.driver.engine_file import Manifest
+from tensorkiln.driver.pipeline import Progress, program_for, refusing_deep_nesting
+from tensorkiln.ir import Graph, TensorType
+from tensorkiln.program.program import Program, Role
+from tensorkiln.tools.census import Census, Gap, Weight, census_of_graph
+from tensorkiln.tools.feeds import Shapes
+from tensorkiln.tools.limits import Limit, SizeCheck, checks_of, limits_of
+from tensorkiln.tools.sources import is_engine, is_onnx, read_engine_file
+
+_LARGEST = 5
+
+
+class Amount(NamedTuple):
+    tensors: int
+    elements: int
+    nbytes: int
+
+
+class WeightTotals(NamedTuple):
+    total: Amount
+    by_dtype: dict[str, Amount]
+    largest: list[Weight]
+
+
+class EngineFile(NamedTuple):
+    format: int
+    version: str
+    target: str
+    uses_saved_code: bool  # otherwise loading it here compiles it again
+
+
+@dataclass(frozen=True)
+class Inspection:
+    format: str
+    inputs: dict[str, str]  # derived types, or the declared ones if it doesn't compile
+    outputs: dict[str, str]
+    operators: dict[str, int]
+    weights: WeightTotals
+    engine: EngineFile | None = None
+    compiles: bool = False
+    refusal: str | None = None  # what compiling would say
+    unsupported: list[Gap] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
+    checks: list[SizeCheck] = field(default_factory=list)  # what the limits sum up
+    updated: list[str] = field(default_factory=list)  # the inputs that a run overwrites
+    defaults: list[str] = field(default_factory=list)  # weights that a run may override
+
+
+def inspect(path: Path, shapes: Shapes, progress: Progress) -> Inspection:
+    progress("reading the model", 0, 1)
+    if is_engine(path):
+        manifest, graph = read_engine_file(path)
+        found = replace(_counted(census_of_graph(graph, "engine file")), engine=_engine_file(manifest))
+        return _derived(found, lambda: api.graph_of(graph, shapes, {}, None), progress)
+    if is_onnx(path):
+        return _inspect_onnx(path, shapes, progress)
+    try:
+        graph = api.graph_of(path, shapes, {}, None)
+    except UnsupportedError as error:
+        return replace(_counted(census_of_graph(Graph([], {}), "PyTorch program")), refusal=str(error))
+    return _derived(_counted(census_of_graph(graph, "PyTorch program")), lambda: graph, progress)
+
+
+def _inspect_onnx(path: Path, shapes: Shapes, progress: Progress) -> Inspection:
+    from tensorkiln.frontends.onnx.loading import load
+    from tensorkiln.tools.onnx_census import census_of_onnx, unsupported_in
+
+    source = load(path)
+    found = _derived(
+        _counted(census_of_onnx(source.model)), lambda: api.graph_of(source, shapes, {}, None), progress
+    )
+    return found if found.compiles else replace(found, unsupported=unsupported_in(source, shapes))
+
+
+def _derived(found: Inspection, read: Callable[[], Graph], progress: Progress) -> Inspection:
+    """All of compiling but the code, which changes no size and no limit."""
+    try:
+        with refusing_deep_nesting():
+            scheduled = program_for(graph := read(), backend_for("cpu").target, progress)
+    except Error as error:
+        return replace(found, refusal=str(error))
+    program = scheduled.program
+    return replace(
+        found,
+        compiles=True,
+        inputs=_types(program, Role.INPUT),
+        outputs=_types(program, Role.OUTPUT),
+        limits=limits_of(scheduled),
+        checks=checks_of(program),
+        updated=[program.buffers[number].name for number in program.updated],
+        defaults=list(graph._defaults.values) if graph._defaults else [],
+    )
+
+
+def _types(program: Program, role: Role) -> dict[str, str]:
+    return {
+        each.name: str(TensorType(each.dtype, each.shape)) for each in program.buffers if each.role is role
+    }
+
+
+def _engine_file(manifest: Manifest) -> EngineFile:
+    is_usable = manifest.is_of_this_release and can_run(manifest.target)
+    return EngineFile(manifest.format, manifest.version, manifest.target, is_usable)
+
+
+def _counted(census: Census) -> Inspection:
+    weights = census.weights
+    names = sorted({each.dtype for each in weights})
+    by_dtype = {name: _amount([each for each in weights if each.dtype == name]) for name in names}
+    totals = WeightTotals(_amount(weights), by_dtype, heapq.nlargest(_LARGEST, weights, lambda x: x.nbytes))
+    return Inspection(
+        census.format, census.inputs, census.outputs, dict(census.operators.most_common()), totals
+    )
+
+
+def _amount(weights: Sequence[Weight]) -> Amount:
+    return Amount(len(weights), sum(each.elements for each in weights), sum(each.nbytes for each in weights))

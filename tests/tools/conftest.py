@@ -1,0 +1,3 @@
+from tests.cli.conftest import command, report
+
+__all__ = ["command", "report"]
