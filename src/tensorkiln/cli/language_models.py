@@ -68,7 +68,7 @@ class Sampling:
         """Refuse before the long work, not after it."""
         from tensorkiln.llm._sampling import Settings
 
-        settings = asdict(self) | {"max_tokens": max_tokens, "stop": self.stop or ()}
+        settings: dict[str, Any] = asdict(self) | {"max_tokens": max_tokens, "stop": self.stop or ()}
         Settings(**settings)
         return settings
 

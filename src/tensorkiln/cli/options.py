@@ -33,7 +33,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     groups = {
         name: inspect.signature(each.annotation, eval_str=True).parameters
         for name, each in own.items()
-        if dataclasses.is_dataclass(each.annotation)
+        if isinstance(each.annotation, type) and dataclasses.is_dataclass(each.annotation)
     }
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))

@@ -114,7 +114,7 @@ def explain(graph: Graph, backend: Backend, wanted: Wanted, progress: Progress) 
     if (part := wanted.node) is not None:
         launches = [each for each in launches if any(part in node for node in each.nodes)]
         declined = [each._replace(nodes=found) for each in declined if (found := _having(part, each.nodes))]
-    shown, codes = {each.kernel for each in launches}, []
+    shown, codes = {each.kernel for each in launches}, list[Code]()
     for kernel in kernels:
         progress("generating code", len(codes), len(kernels))
         if (is_named := kernel.name.startswith(tuple(wanted.kernels))) or kernel.name in shown:
@@ -138,7 +138,7 @@ def _name(node: Node) -> str | None:
 
 
 def _passes(graphs: dict[str, Graph], wanted: Wanted) -> Iterator[Pass]:
-    before = None
+    before = Counter[str]()
     for name, graph in graphs.items():
         counts = Counter(node.op.name for node in nodes_with_bodies(graph))
         changes = {op: counts[op] - before[op] for op in counts | before} if before else {}
