@@ -29,3 +29,8 @@ def gpu_target() -> str:
 def has_gpu() -> bool:
     """Whether work meant for a GPU can run: the machine has one, or `--cpu` is on. CUDA gates ask this."""
     return _cpu_stands_in or can_run("cuda")
+
+
+def machine_target() -> str:
+    """A TensorRT program names no target: it builds for the machine that it runs on."""
+    return gpu_target() if has_gpu() else "cpu"

@@ -195,9 +195,12 @@ class Engine:
         with replacing(path) as file:
             engine_file.write(file, self._graph, self._build)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _file_contents(self) -> bytes:
         engine_file.write(file := io.BytesIO(), self._graph, self._build)
-        return _unpickle, (file.getvalue(), self._threads)
+        return file.getvalue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._file_contents(), self._threads)
 
     def __repr__(self) -> str:
         return f"<Engine for {self.target}: {self.inputs} -> {self.outputs}>"

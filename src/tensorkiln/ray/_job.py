@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -81,10 +80,10 @@ class _Parcel(NamedTuple):
 
     @classmethod
     def of(cls, engine: Engine) -> _Parcel:
-        engine_file.write(file := io.BytesIO(), engine._graph, engine._build)
         steps = (stage.host_step for each in engine._build.program.with_bodies() for stage in each.stages)
         names = {dict(step.attributes)["name"] for step in steps if step and step.operator == host_call.name}
-        return cls(np.frombuffer(file.getbuffer(), np.uint8), {name: DEFINITIONS[name] for name in names})
+        file = np.frombuffer(engine._file_contents(), np.uint8)
+        return cls(file, {name: DEFINITIONS[name] for name in names})
 
     def open(self, threads: int) -> Engine:
         """As `load` does, it compiles again if this machine can't run the code."""

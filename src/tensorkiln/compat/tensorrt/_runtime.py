@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterable
 from typing import Any
 
 from tensorkiln.base.errors import InvalidValueError
-from tensorkiln.compat._targets import gpu_target, has_gpu
+from tensorkiln.compat._targets import machine_target
 from tensorkiln.compat.tensorrt._enums import TensorIOMode
 from tensorkiln.compat.tensorrt._types import DataType, Dims, as_dims, from_native
 from tensorkiln.driver import engine_file
 from tensorkiln.driver.engine import Engine
 from tensorkiln.ir import TensorType
-
-
-def machine_target() -> str:
-    """A TensorRT program names no target: it builds for the machine that it runs on."""
-    return gpu_target() if has_gpu() else "cpu"
 
 
 class Runtime:
@@ -60,8 +54,7 @@ class ICudaEngine:
         return IExecutionContext(self)
 
     def serialize(self) -> bytes:
-        engine_file.write(file := io.BytesIO(), self.native._graph, self.native._build)
-        return file.getvalue()
+        return self.native._file_contents()
 
     def _type_of(self, name: str) -> TensorType:
         types = self._outputs | self._inputs

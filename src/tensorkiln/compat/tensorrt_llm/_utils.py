@@ -16,8 +16,8 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.errors import ArgumentError
 from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat._targets import machine_target
 from tensorkiln.compat.tensorrt import DataType
-from tensorkiln.compat.tensorrt._runtime import machine_target
 from tensorkiln.compat.tensorrt._types import as_native, from_native
 from tensorkiln.compat.tensorrt_llm._refusals import expect
 

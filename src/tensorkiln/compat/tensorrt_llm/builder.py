@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkiln.compat._missing import not_offered
+from tensorkiln.compat._targets import machine_target
 from tensorkiln.compat.tensorrt import DataType, IBuilderConfig, ICudaEngine, IOptimizationProfile
-from tensorkiln.compat.tensorrt._runtime import machine_target
 from tensorkiln.compat.tensorrt_llm._utils import as_trt_dtype, trt_dtype_to_str
 from tensorkiln.compat.tensorrt_llm.network import Network
 from tensorkiln.driver.api import compile

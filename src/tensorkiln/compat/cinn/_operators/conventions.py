@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorkiln as tk
 from tensorkiln import Value, ops
-from tensorkiln.base import dtypes
-from tensorkiln.base.dtypes import DType
-from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
+from tensorkiln.base.errors import ArgumentError, ShapeError
 from tensorkiln.compat.cinn._operators.table import Function
+from tensorkiln.ops._requirements import check_choice
 
 
 def check_same_dtype(*operands: Value) -> None:
@@ -22,29 +21,10 @@ def check_same_dtype(*operands: Value) -> None:
         raise ArgumentError(f"the operands must have one dtype, but are {found}; convert with cast")
 
 
-def check_choice(role: str, choice: str, choices: Collection[str]) -> None:
-    if choice not in choices:
-        raise InvalidValueError(f"{role} must be one of {', '.join(choices)}, not {choice!r}")
-
-
-def check_rank(x: Value, rank: int, role: str) -> None:
-    if x.ndim != rank:
-        raise ShapeError(f"{role} must have rank {rank}, but is {x.type}")
-
-
 def from_front(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} is out of range for rank {rank}")
     return operator.index(axis) % rank
-
-
-def converted(x: Value, dtype: DType) -> Value:
-    return ops.asarray(x, dtype=dtype)
-
-
-def widened(x: Value) -> Value:
-    """`x` in the dtype that it is computed in, so that attributes aren't rounded to 16 bits."""
-    return converted(x, dtypes.computed_as(x.dtype))
 
 
 def at_least_vector(x: Value) -> Value:

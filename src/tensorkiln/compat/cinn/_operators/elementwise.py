@@ -8,15 +8,12 @@ from collections.abc import Callable, Sequence
 from tensorkiln import Value, ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ShapeError
-from tensorkiln.compat.cinn._operators.conventions import (
-    check_choice,
-    check_same_dtype,
-    converted,
-    gradients,
-    widened,
-)
+from tensorkiln.compat._common import converted, divide_as_in_c
+from tensorkiln.compat.cinn._operators.conventions import check_same_dtype, gradients
 from tensorkiln.compat.cinn._operators.table import translates
 from tensorkiln.compat.cinn._types import as_dtype
+from tensorkiln.ops._operands import widened
+from tensorkiln.ops._requirements import check_choice
 
 
 def _of_reals(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -44,10 +41,6 @@ def _of_numbers(function: Callable[..., Value]) -> Callable[..., Value]:
 def _round_halves_away(x: Value) -> Value:
     whole = ops.trunc(x)
     return ops.where(abs(x - whole) >= 0.5, whole + ops.sign(x), whole) if x.dtype in dtypes.FLOATS else x
-
-
-def _divide(x: Value, y: Value) -> Value:
-    return ops.divide(x, y) if x.dtype in dtypes.FLOATS else ops.trunc_divide(x, y)
 
 
 def _logical_right_shift(x: Value, y: Value) -> Value:
@@ -82,7 +75,7 @@ BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "greater_than": ops.greater,
     "less_than": ops.less,
     "subtract": _of_numbers(ops.subtract),
-    "divide": _divide,
+    "divide": divide_as_in_c,
     "floor_divide": ops.floor_divide,
     "pow": ops.pow,
     "atan2": _of_reals(ops.atan2),

@@ -6,13 +6,8 @@ from collections.abc import Sequence
 
 from tensorkiln import Value, ops
 from tensorkiln.base.errors import InvalidValueError, ShapeError
-from tensorkiln.compat.cinn._operators.conventions import (
-    at_least_vector,
-    check_rank,
-    check_same_dtype,
-    converted,
-    from_front,
-)
+from tensorkiln.compat._common import check_rank, converted
+from tensorkiln.compat.cinn._operators.conventions import at_least_vector, check_same_dtype, from_front
 from tensorkiln.compat.cinn._operators.table import translates
 from tensorkiln.compat.cinn._types import as_dtype
 from tensorkiln.compat.cinn._variables import sizes_of

@@ -8,16 +8,11 @@ from collections.abc import Sequence
 from tensorkiln import Value, ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import ShapeError
-from tensorkiln.compat.cinn._operators.conventions import (
-    accepting_scalars,
-    check_choice,
-    check_rank,
-    check_same_dtype,
-    converted,
-    from_front,
-)
+from tensorkiln.compat._common import check_rank, converted
+from tensorkiln.compat.cinn._operators.conventions import accepting_scalars, check_same_dtype, from_front
 from tensorkiln.compat.cinn._operators.table import translates
 from tensorkiln.compat.cinn._variables import sizes_of
+from tensorkiln.ops._requirements import check_choice
 
 
 @translates("reshape")

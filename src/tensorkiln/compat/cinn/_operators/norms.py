@@ -6,15 +6,11 @@ from collections.abc import Sequence
 
 from tensorkiln import Value, ops
 from tensorkiln.base.errors import InvalidValueError, ShapeError
-from tensorkiln.compat.cinn._operators.conventions import (
-    accepting_scalars,
-    channel_axis,
-    check_choice,
-    converted,
-    gradients,
-    widened,
-)
+from tensorkiln.compat._common import converted
+from tensorkiln.compat.cinn._operators.conventions import accepting_scalars, channel_axis, gradients
 from tensorkiln.compat.cinn._operators.table import translates
+from tensorkiln.ops._operands import widened
+from tensorkiln.ops._requirements import check_choice
 
 
 @translates("softmax")

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 from tensorkiln import Value, ops
 from tensorkiln.base.errors import ShapeError
+from tensorkiln.compat._common import check_rank
 from tensorkiln.compat.cinn._operators.conventions import (
     channel_axis,
-    check_choice,
-    check_rank,
     check_same_dtype,
     gradients,
     window_padding,
 )
 from tensorkiln.compat.cinn._operators.table import translates
 from tensorkiln.compat.cinn._variables import sizes_of
+from tensorkiln.ops._requirements import check_choice
 
 _OLDER_KEYWORDS = {
     "polling_type": "pooling_type",

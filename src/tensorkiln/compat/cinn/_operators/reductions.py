@@ -8,12 +8,8 @@ from collections.abc import Callable, Sequence
 
 from tensorkiln import Value, ops
 from tensorkiln.base import dtypes
-from tensorkiln.compat.cinn._operators.conventions import (
-    accepting_scalars,
-    at_least_vector,
-    converted,
-    from_front,
-)
+from tensorkiln.compat._common import converted
+from tensorkiln.compat.cinn._operators.conventions import accepting_scalars, at_least_vector, from_front
 from tensorkiln.compat.cinn._operators.table import translates
 from tensorkiln.compat.cinn._variables import sizes_of
 

@@ -9,6 +9,7 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import Array, DType
+from tensorkiln.compat._common import converted
 from tensorkiln.compat.tensorrt import DataType
 from tensorkiln.compat.tensorrt._types import as_native, from_native
 from tensorkiln.compat.tensorrt_llm._common import default_net
@@ -17,7 +18,6 @@ from tensorkiln.compat.tensorrt_llm.functional._layer import (
     Integers,
     Operand,
     as_axis,
-    converted,
     layer,
     native_dtype,
     offsets,
@@ -25,9 +25,9 @@ from tensorkiln.compat.tensorrt_llm.functional._layer import (
     shape_of,
     single,
     sizes,
-    widened,
 )
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import widened
 from tensorkiln.symbolic import Size
 
 

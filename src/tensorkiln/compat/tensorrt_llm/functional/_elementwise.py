@@ -7,25 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorkiln import ops
-from tensorkiln.base import dtypes
+from tensorkiln.compat._common import converted, divide_as_in_c
 from tensorkiln.compat.tensorrt import DataType
 from tensorkiln.compat.tensorrt import ElementWiseOperation as Binary
 from tensorkiln.compat.tensorrt import UnaryOperation as Unary
 from tensorkiln.compat.tensorrt_llm._refusals import expect
-from tensorkiln.compat.tensorrt_llm.functional._layer import (
-    Operand,
-    converted,
-    layer,
-    native_dtype,
-    operands,
-    with_rank,
-)
+from tensorkiln.compat.tensorrt_llm.functional._layer import Operand, layer, native_dtype, operands, with_rank
 from tensorkiln.ir import Value
-
-
-def _divide(a: Value, b: Value) -> Value:
-    return ops.trunc_divide(a, b) if {a.dtype, b.dtype} <= dtypes.INTEGERS else ops.divide(a, b)
-
 
 _UNARY: dict[Unary, Callable[[Value], Value]] = {
     Unary.EXP: ops.exp,
@@ -61,7 +49,7 @@ _BINARY: dict[Binary, Callable[[Value, Value], Value]] = {
     Binary.MAX: ops.maximum,
     Binary.MIN: ops.minimum,
     Binary.SUB: ops.subtract,
-    Binary.DIV: _divide,
+    Binary.DIV: divide_as_in_c,
     Binary.POW: ops.pow,
     Binary.FLOOR_DIV: ops.floor_divide,
     Binary.AND: ops.logical_and,

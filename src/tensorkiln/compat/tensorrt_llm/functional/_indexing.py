@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.errors import UnsupportedError
+from tensorkiln.compat._common import converted
 from tensorkiln.compat.tensorrt_llm._refusals import expect
-from tensorkiln.compat.tensorrt_llm.functional._layer import converted, layer, operands
+from tensorkiln.compat.tensorrt_llm.functional._layer import layer, operands
 from tensorkiln.ir import Value
 
 

@@ -62,15 +62,6 @@ def native_dtype(dtype: str | DataType) -> DType:
     return as_native(as_trt_dtype(dtype))
 
 
-def converted(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else ops.astype(x, dtype)
-
-
-def widened(x: Value) -> Value:
-    """`x` in the dtype that it is computed in, so that a chain of operators rounds only once."""
-    return converted(x, dtypes.computed_as(x.dtype))
-
-
 def operands(*items: Operand) -> list[Value]:
     """A number becomes a vector of one element, in the dtype of the tensors beside it if that can hold it."""
     beside = [each.dtype for each in items if isinstance(each, Value)]

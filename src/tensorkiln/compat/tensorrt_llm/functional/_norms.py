@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln import ops
+from tensorkiln.compat._common import converted
 from tensorkiln.compat.tensorrt_llm._refusals import expect
-from tensorkiln.compat.tensorrt_llm.functional._layer import converted, layer, widened
+from tensorkiln.compat.tensorrt_llm.functional._layer import layer
 from tensorkiln.ir import Value
 from tensorkiln.ir.types import Shape
+from tensorkiln.ops._operands import widened
 
 
 def _last_sizes(x: Value, normalized_shape: int | Sequence[int]) -> Shape:

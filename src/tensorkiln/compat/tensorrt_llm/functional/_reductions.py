@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
+from tensorkiln.compat._common import converted
 from tensorkiln.compat.tensorrt import ReduceOperation
-from tensorkiln.compat.tensorrt_llm.functional._layer import as_axis, converted, layer, single, sizes
+from tensorkiln.compat.tensorrt_llm.functional._layer import as_axis, layer, single, sizes
 from tensorkiln.ir import Value
 
 _REDUCTIONS: dict[ReduceOperation, Callable[..., Value]] = {

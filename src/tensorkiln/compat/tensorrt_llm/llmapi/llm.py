@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 from tensorkiln.compat._missing import not_offered
-from tensorkiln.compat._targets import gpu_target, has_gpu
+from tensorkiln.compat._targets import machine_target
 from tensorkiln.compat.tensorrt_llm.llmapi._results import RequestOutput
 from tensorkiln.compat.tensorrt_llm.sampling_params import SamplingParams, refuse_unless_idle
 
@@ -72,7 +72,7 @@ class LLM:
         llm = LLM(
             model,
             "float32" if dtype == "float32" else "native",
-            target=gpu_target() if has_gpu() else "cpu",
+            target=machine_target(),
             cache_tokens=kv_cache_config.max_tokens if kv_cache_config else None,
         )
         llm._context_length = min(llm.context_length, max_seq_len or llm.context_length)

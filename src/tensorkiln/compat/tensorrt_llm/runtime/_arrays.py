@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, ShapeError
-from tensorkiln.compat.tensorrt._runtime import machine_target
+from tensorkiln.compat._targets import machine_target
 from tensorkiln.compat.tensorrt_llm._utils import numpy_to_torch, torch_to_numpy
 
 if TYPE_CHECKING:

@@ -2,11 +2,15 @@
 
 from tensorkiln.compat.tvm._definition import functions_in
 from tensorkiln.compat.tvm._operators import (  # noqa: F401
+    activations,
+    attention,
     convolution,
     creation,
     elementwise,
+    images,
+    index_maps,
     indexing,
-    layers,
+    losses,
     manipulation,
     norms,
     pooling,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.base.errors import InvalidValueError, ShapeError
+from tensorkiln.base.errors import InvalidValueError
 from tensorkiln.compat.tvm.error import InternalError
 from tensorkiln.ir import Value
 from tensorkiln.ops._axes import along
@@ -22,11 +22,6 @@ def per_channel(vector: Value, x: Value, axis: int, role: str) -> Value:
     """A vector with an element for each position on an axis of `x`, shaped to broadcast against it."""
     axis = as_axis(axis, x)
     return along(requiring_shape(vector, (x.shape[axis],), role), axis, x.ndim)
-
-
-def check_rank(x: Value, rank: int, role: str) -> None:
-    if x.ndim != rank:
-        raise ShapeError(f"{role} must have rank {rank}, not {x.ndim}")
 
 
 def check_choice(role: str, value: str, choices: Sequence[str], *, is_malformed: bool = False) -> None:

@@ -7,10 +7,11 @@ from typing import Annotated, TypeAlias
 
 from tensorkiln import ops
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
+from tensorkiln.compat._common import check_rank
 from tensorkiln.compat.tvm._conventions import Arguments
 from tensorkiln.compat.tvm._definition import operator
 from tensorkiln.compat.tvm._expr import prim_value
-from tensorkiln.compat.tvm._operators.common import check_rank, in_dtype
+from tensorkiln.compat.tvm._operators.common import in_dtype
 from tensorkiln.compat.tvm._parameters import AnyRanked, Operand, ResultDType, Scalar, Sizes, Tensor
 from tensorkiln.compat.tvm._types import DataType, is_float, is_integer
 from tensorkiln.compat.tvm.error import InternalError

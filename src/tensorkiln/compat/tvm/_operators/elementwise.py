@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
+from tensorkiln.compat._common import divide_as_in_c
 from tensorkiln.compat.tvm._conventions import Arguments, reveals_sizes
 from tensorkiln.compat.tvm._definition import define, operator
 from tensorkiln.compat.tvm._operators.common import in_dtype
@@ -69,11 +70,6 @@ def _comparison(function: _Function) -> _Function:
     return translate
 
 
-def _divide(x1: Value, x2: Value) -> Value:
-    """Integers are divided as in C."""
-    return ops.trunc_divide(x1, x2) if x1.dtype in dtypes.INTEGERS else ops.divide(x1, x2)
-
-
 def _both_reveal_sizes(arguments: Arguments) -> bool:
     return reveals_sizes(arguments.x1) and reveals_sizes(arguments.x2)
 
@@ -93,7 +89,7 @@ _UNARY = {
 _BINARY = {
     _arithmetic: _named(
         "add atan2 floor_divide maximum minimum multiply subtract",
-        divide=_divide,
+        divide=divide_as_in_c,
         floor_mod=ops.remainder,
         log_add_exp=ops.logaddexp,
         mod=ops.fmod,

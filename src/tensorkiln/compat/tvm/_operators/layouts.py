@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from tensorkiln import ops
 from tensorkiln.base.errors import InvalidValueError
+from tensorkiln.compat._common import check_rank
 from tensorkiln.compat.tvm._conventions import Arguments
-from tensorkiln.compat.tvm._operators.common import check_rank
 from tensorkiln.compat.tvm.error import InternalError
 from tensorkiln.ir import Value
 from tensorkiln.ops._axes import permuted, reshaped

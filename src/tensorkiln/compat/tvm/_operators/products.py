@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from tensorkiln import ops
 from tensorkiln.base.errors import Error
+from tensorkiln.compat._common import check_rank
 from tensorkiln.compat.tvm._definition import operator
-from tensorkiln.compat.tvm._operators.common import check_rank, in_dtype
+from tensorkiln.compat.tvm._operators.common import in_dtype
 from tensorkiln.compat.tvm._parameters import AnyRanked, Ranked, ResultDType, Tensor, Tensors
 from tensorkiln.compat.tvm.error import InternalError
 from tensorkiln.ir import Value

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln import ops
+from tensorkiln.compat._common import check_rank
 from tensorkiln.compat.tvm._conventions import ndim_of, sized_as
 from tensorkiln.compat.tvm._definition import operator
-from tensorkiln.compat.tvm._operators.common import check_choice, check_rank, in_dtype
+from tensorkiln.compat.tvm._operators.common import check_choice, in_dtype
 from tensorkiln.compat.tvm._parameters import AnyTensor, DTypeName, ResultDType, Scalar, Tensor
 from tensorkiln.ir import Value
 from tensorkiln.ops._operands import as_axis

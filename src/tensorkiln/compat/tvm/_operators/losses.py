@@ -1,0 +1,52 @@
+"""Losses."""
+
+from __future__ import annotations
+
+from tensorkiln import ops
+from tensorkiln.compat.tvm._conventions import lists_sizes, ndim_of
+from tensorkiln.compat.tvm._definition import operator
+from tensorkiln.compat.tvm._operators.common import check_choice, in_dtype
+from tensorkiln.compat.tvm._parameters import Indices, Tensor
+from tensorkiln.ir import Value
+from tensorkiln.ops._requirements import requiring_shape, with_rank
+
+
+@operator("nn", needs_one_device=True)
+def cross_entropy_with_logits(predictions: Tensor, labels: Tensor) -> Value:
+    """`-sum(labels * predictions)`, divided by the size of the batch if there is one."""
+    total = -ops.sum(predictions * requiring_shape(labels, predictions.shape, "the labels"))
+    return in_dtype(total / predictions.shape[0] if predictions.ndim > 1 else total, predictions.dtype)
+
+
+@operator(
+    "nn",
+    needs_one_device=True,
+    is_exact=lambda arguments: lists_sizes(arguments.predictions),
+    is_rankless=lambda arguments: arguments.reduction == "none" and ndim_of(arguments.predictions) < 0,
+    prepare=lambda arguments: check_choice(
+        "reduction", arguments.reduction, ("none", "sum", "mean"), is_malformed=True
+    ),
+)
+def nll_loss(
+    predictions: Tensor,
+    targets: Indices,
+    weights: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+) -> Value:
+    """The classes are on axis 1 of the predictions, or on their only one."""
+    scores = ops.moveaxis(with_rank(predictions, at_least=1), min(predictions.ndim - 1, 1), -1)
+    targets = ops.reshape(
+        requiring_shape(in_dtype(targets, "int64"), scores.shape[:-1], "the targets"), scores.shape[:-1]
+    )
+    counts = ops.not_equal(targets, ignore_index)
+    classes = ops.where(counts, targets, 0)
+    shares = in_dtype(counts, scores.dtype)
+    if weights is not None:
+        shares = shares * requiring_shape(weights, scores.shape[-1:], "the weights")[classes]
+    losses = ops.where(counts, -ops.gather(scores, -1, classes[..., None])[..., 0] * shares, 0)
+    if reduction == "none":
+        return losses
+    return in_dtype(
+        ops.sum(losses) / ops.sum(shares) if reduction == "mean" else ops.sum(losses), scores.dtype
+    )
