@@ -113,3 +113,13 @@ def test_what_is_close():
     assert_close([np.nan, np.inf, -0.0, 1.1], [np.nan, np.inf, 0.0, 1.0], rtol=0.06, atol=0.05)
     assert_close(np.uint8([3, 5]), np.uint8([4, 4]), atol=1)
     assert_close(np.ones((0, 2)), np.zeros((0, 2)))
+
+
+def test_a_result_that_was_narrowed_by_mistake_differs():
+    with pytest.raises(AssertionError, match=r"got float16\[3\], but want float32\[3\]"):
+        check(lambda x: ops.astype(x, "float16"), lambda x: x, Case((3,)))
+
+
+def test_a_pytorch_reference_may_have_parameters_and_give_bfloat16():
+    check(lambda x: ops.leaky_relu(x, 0.25), pytorch(torch.nn.PReLU()), Case((9,)))
+    check(lambda x: ops.astype(x, "bfloat16"), pytorch(lambda x: x.bfloat16()), Case((9,)))

@@ -85,8 +85,9 @@ class _Trial:
         expected = reference_values(self.reference, self.operands, self.case.attributes)
         if len(results) != len(expected):
             raise AssertionError(f"there are {len(results)} outputs, but the reference has {len(expected)}")
+        halves = dtypes.HALVES & {x.dtype for x in self.operands}
         for number, (got, want) in enumerate(zip(results, expected, strict=True)):
-            was_widened = want.dtype == dtypes.float32 and got.dtype in dtypes.HALVES
+            was_widened = want.dtype == dtypes.float32 and got.dtype in halves
             yield _Comparison(f"output {number}", got, want.astype(got.dtype) if was_widened else want)
         if gradients and all(got.shape == want.shape for got, want in zip(results, expected, strict=True)):
             yield from self._gradient_comparisons(results)

@@ -25,7 +25,11 @@ class PyTorchReference:
 
     def __call__(self, *arrays: Array, **attributes: Any) -> list[Array]:
         torch = importlib.import_module("torch")
-        return [y.numpy() for y in listed(self.function(*map(torch.tensor, arrays), **attributes))]
+        results = (y.detach().cpu() for y in listed(self.function(*map(torch.tensor, arrays), **attributes)))
+        return [
+            y.float().numpy().astype(dtypes.bfloat16) if y.dtype == torch.bfloat16 else y.numpy()
+            for y in results
+        ]
 
     def gradients(
         self, arrays: Sequence[Array], attributes: Mapping[str, Any], cotangents: Mapping[int, Array]
