@@ -7,6 +7,8 @@ from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import ShapeError
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import Axes, as_axes
+from tensorkiln.symbolic import product
 
 
 def check_rank(x: Value, rank: int, role: str) -> None:
@@ -21,3 +23,11 @@ def converted(x: Value, dtype: DType) -> Value:
 def divide_as_in_c(a: Value, b: Value) -> Value:
     """A quotient of integers is an integer, rounded towards zero."""
     return ops.trunc_divide(a, b) if {a.dtype, b.dtype} <= dtypes.INTEGERS else ops.divide(a, b)
+
+
+def mean_as_in_c(x: Value, *, axis: Axes, keepdims: bool) -> Value:
+    """Integers are summed exactly, where `ops.mean` would round them to float32."""
+    if x.dtype not in dtypes.INTEGERS:
+        return ops.mean(x, axis=axis, keepdims=keepdims)
+    count = product(x.shape[each] for each in as_axes(axis, x))
+    return ops.trunc_divide(ops.sum(x, axis=axis, keepdims=keepdims), count)

@@ -40,7 +40,7 @@ class TestCaseHelper:
     def run(self) -> None:
         """Run every case, or those named on the command line, as in `--case Helper.Case3,Helper.Case7`."""
         helper = type(self).__name__
-        if (chosen := _chosen_numbers(helper)) == []:
+        if (names := _chosen_names(helper)) == []:
             return
         self.init_attrs()
         factors = filter(None, [self.inputs, self.dtypes, self.attrs, *self.custom_attrs_list])
@@ -48,6 +48,7 @@ class TestCaseHelper:
             {key: value for part in parts for key, value in part.items()}
             for parts in itertools.product(*factors)
         ]
+        chosen = [_number_of(name, self.class_name) for name in names or ()]
         if chosen and max(chosen) >= len(self.all_cases):
             raise InvalidValueError(f"{helper} has {len(self.all_cases)} cases, so no number {max(chosen)}")
         run_test(
@@ -56,19 +57,24 @@ class TestCaseHelper:
         )
 
 
-def _chosen_numbers(helper: str) -> list[int] | None:
-    """The numbers of this helper's cases that `--case` names, or None without that option."""
+def _chosen_names(helper: str) -> list[str] | None:
+    """The names of this helper's cases that `--case` names, or None without that option."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--case", help="the cases to run, as Helper.Case3,Helper.Case7")
     if (names := parser.parse_known_args()[0].case) is None:
         return None
-    numbers = []
+    chosen = []
     for name in names.split(","):
-        if not (parts := re.fullmatch(r"(\w+)\.\w*?(\d+)", name)):
+        if not (parts := re.fullmatch(r"(\w+)\.(\w*\d)", name)):
             parser.error(f"a case is named as Helper.Case3, not {name!r}")
         if parts[1] == helper:
-            numbers.append(int(parts[2]))
-    return numbers
+            chosen.append(parts[2])
+    return chosen
+
+
+def _number_of(name: str, class_name: str) -> int:
+    """The class's name may end in a digit itself, as TestAtan2 does."""
+    return int(re.findall(r"\d+", name.removeprefix(class_name) or name)[-1])
 
 
 def run_test(test_class: type[unittest.TestCase] | Iterable[type[unittest.TestCase]]) -> None:

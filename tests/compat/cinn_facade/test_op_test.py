@@ -132,3 +132,16 @@ def test_the_imports_of_an_unedited_test():
         "assert 'paddle' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_digit_that_ends_the_class_name_is_no_part_of_the_number(monkeypatch):
+    seen = []
+
+    class Helper(type(square_test(seen))):
+        def init_attrs(self):
+            super().init_attrs()
+            self.class_name = "Atan2"
+
+    monkeypatch.setattr(sys, "argv", ["test.py", "--case", "Helper.Atan23"])
+    Helper().run()
+    assert seen == [{"shape": [2, 3], "dtype": "int32"}]

@@ -164,3 +164,30 @@ def test_what_is_out_of_scope_says_so():
     ):
         with pytest.raises(AttributeError, match="doesn't offer"):
             get()
+
+
+@pytest.mark.parametrize(
+    ("formula", "reference"),
+    [
+        (lambda n: tirx.truncdiv(n - 5, 2) + 9, lambda n: int((n - 5) / 2) + 9),
+        (lambda n: tirx.truncdiv(n, -2) + 9, lambda n: int(n / -2) + 9),
+        (lambda n: tirx.truncdiv(7, 2 * n - 5) + 9, lambda n: int(7 / (2 * n - 5)) + 9),
+        (lambda n: tirx.truncmod(n - 5, 3) + 9, lambda n: int(np.fmod(n - 5, 3)) + 9),
+        (lambda n: (n - 2).astype("bool").astype("int64"), lambda n: int(n != 2)),
+    ],
+)
+def test_scalars_follow_c_where_a_formula_is_negative(formula, reference):
+    main = machine_of(lambda _: op.zeros((formula(n),), "int8"), [tensor((n,))])["main"]
+    assert [main(np.zeros(size, np.float32)).shape[0] for size in range(8)] == list(map(reference, range(8)))
+
+
+def test_a_row_with_a_nan_is_not_merged_with_others():
+    rows = np.float32([[np.nan, 1], [2, 1], [3, 1], [2, 1]])
+    main = machine_of(lambda a: op.unique(a, axis=0), [tensor((n, 2))])["main"]
+    np.testing.assert_array_equal(main(rows).numpy(), np.unique(rows, axis=0))
+
+
+def test_a_mean_of_integers_keeps_their_digits():
+    rows = np.int32([[2**24 + 1, 2**24 + 1], [-3, -4]])
+    main = machine_of(lambda a: op.mean(a, axis=1), [tensor((n, 2), "int32")])["main"]
+    assert main(rows).numpy().tolist() == [2**24 + 1, -3]

@@ -13,6 +13,7 @@ from utils.util import create_session, run_session, set_input_shape
 
 import tensorkiln as tk
 from tensorkiln.compat.tensorrt_llm import builder as building
+from tensorkiln.compat.tensorrt_llm.runtime import _arrays
 from tests.compat.trtllm_functional.cases import BRAIN, CUBE, MASK, X, Y, ints
 from tests.compat.trtllm_functional.networks import feeds_of, infos_of, run_into_buffers, session_of
 
@@ -158,3 +159,10 @@ def test_polygraphy_runs_a_network_on_arrays_or_tensors(builder, network):
     with TrtRunner(EngineFromNetwork((builder.trt_builder, network.trt_network), config=config)) as runner:
         torch.testing.assert_close(runner.infer(feed_dict={"x": BRAIN.float()}), {"y": BRAIN})
         np.testing.assert_array_equal(runner.infer({"x": BRAIN.float().numpy()})["y"], BRAIN.float().numpy())
+
+
+def test_a_run_waits_for_the_gpu_after_its_work_too(monkeypatch):
+    session, y, finished = session_of(F.relu, X), torch.full_like(X, -1), []
+    monkeypatch.setattr(_arrays, "wait_for", lambda tensors: finished.append(y.equal(X.relu())))
+    session.run(feeds_of(X), {"y0": y}, stream=0)
+    assert finished == [False, True]

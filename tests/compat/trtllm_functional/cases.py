@@ -373,6 +373,15 @@ NETWORKS = {
         lambda x: nn.conv2d(x, FILTERS, ROW, (2, 1), (1, 2), (1, 2), 2),
         [IMAGE],
     ),
+    "mean of large integers": Case(
+        lambda x: F.mean(x, 1), lambda x: x[:, 0], [torch.full((3, 2), 2**24 + 1, dtype=torch.int32)]
+    ),
+    "conv2d with no padding before": Case(
+        lambda x, w: F.conv2d(x, w, groups=2, padding=1, pre_padding=0),
+        lambda x, w: nn.conv2d(nn.pad(x, (0, 1, 0, 1)), w, groups=2),
+        [IMAGE[0], FILTERS],
+        dynamic=False,
+    ),
     "conv2d of one image": Case(
         lambda x, w: F.conv2d(x, w, groups=2, pre_padding=(2, 0), post_padding=(0, 1)),
         lambda x, w: nn.conv2d(nn.pad(x, (0, 1, 2, 0)), w, groups=2),

@@ -41,8 +41,17 @@ def _differ(a: Size, b: Size) -> Size:
     return _is_positive(a - b) + _is_positive(b - a)
 
 
+def _truth(size: Size) -> Size:
+    is_bit = symbolic.provably(size >= 0) and symbolic.provably(size <= 1)
+    return size if is_bit else _differ(size, 0)
+
+
 def _truncated_quotient(a: Size, b: Size) -> Size:
-    return (abs(a) // abs(b)) * (1 if (a < 0) == (b < 0) else -1) if type(a) is type(b) is int else a // b
+    if symbolic.provably(a >= 0) and symbolic.provably(b >= 0):
+        return a // b
+    magnitude = symbolic.maximum(b, -b)
+    quotient = symbolic.maximum(a, 0) // magnitude - symbolic.maximum(-a, 0) // magnitude
+    return quotient * (1 - 2 * _is_positive(-b))
 
 
 # For each operation: on sizes, on Python floats, and on graph values.
@@ -85,7 +94,7 @@ def calculate(operation: str, dtype: str, *operands: Number) -> Number:
         result = on_sizes(*operands)
     else:
         result = (on_values if any(isinstance(each, Value) for each in operands) else on_floats)(*operands)
-    return convert(result, "bool" if operation in COMPARISONS else dtype)
+    return convert(result, "int64" if operation in COMPARISONS else dtype)
 
 
 def convert(number: Number, dtype: str) -> Number:
@@ -93,4 +102,6 @@ def convert(number: Number, dtype: str) -> Number:
         return float(number) if is_float(dtype) else int(number != 0 if dtype == "bool" else number)
     if is_float(dtype):
         return ops.asarray(number, dtype=dtype)
+    if dtype == "bool":
+        return convert(ops.not_equal(number, 0), "int64") if isinstance(number, Value) else _truth(number)
     return ops.read_size(ops.astype(number, "int64")) if isinstance(number, Value) else number

@@ -47,7 +47,8 @@ def conv2d(
     pre_padding: _PerAxis | None = None,
     post_padding: _PerAxis | None = None,
 ) -> Value:
-    widths = list(zip(_each(pre_padding or padding, 2), _each(post_padding or padding, 2), strict=True))
+    before, after = (_each(padding if each is None else each, 2) for each in (pre_padding, post_padding))
+    widths = list(zip(before, after, strict=True))
     return ops.conv2d(input, weight, bias, stride, widths, dilation, groups)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.compat._common import converted
+from tensorkiln.compat._common import converted, mean_as_in_c
 from tensorkiln.compat.tensorrt import ReduceOperation
 from tensorkiln.compat.tensorrt_llm.functional._layer import as_axis, layer, single, sizes
 from tensorkiln.ir import Value
@@ -16,7 +16,7 @@ _REDUCTIONS: dict[ReduceOperation, Callable[..., Value]] = {
     ReduceOperation.PROD: ops.prod,
     ReduceOperation.MAX: ops.max,
     ReduceOperation.MIN: ops.min,
-    ReduceOperation.AVG: ops.mean,
+    ReduceOperation.AVG: mean_as_in_c,
 }
 
 

@@ -65,7 +65,7 @@ def torch_device() -> str:
 
 
 def wait_for(tensors: Iterable[Any]) -> None:
-    """An engine has a stream of its own, so work on the program's streams must be over before it runs."""
+    """An engine queues its work on PyTorch's current stream, which need not be the program's."""
     if any(getattr(tensor, "is_cuda", False) for tensor in tensors):
         import torch
 

@@ -82,6 +82,7 @@ class Session:
             if name not in in_place:
                 with located(f"output {name!r}"):
                     _arrays.copy_into(buffers[name], result)
+        _arrays.wait_for(buffers.values())
         return True
 
     def _debug_run(

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from tensorkiln import ops
+from tensorkiln.compat._common import mean_as_in_c
 from tensorkiln.compat.tvm._conventions import Arguments, lists_sizes, ndim_of
 from tensorkiln.compat.tvm._definition import define, operator
 from tensorkiln.compat.tvm._operators.common import in_dtype
@@ -51,8 +52,9 @@ def _running(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 _reduction = functools.partial(define, is_exact=_is_whole_or_sized)
-for _name in ("max", "mean", "min", "prod", "std", "sum"):
+for _name in ("max", "min", "prod", "std", "sum"):
     _reduction(_name, _statistic(getattr(ops, _name)))
+_reduction("mean", _statistic(mean_as_in_c))
 _reduction("variance", _statistic(ops.var))
 _reduction("argmax", _place_of(ops.argmax))
 _reduction("argmin", _place_of(ops.argmin))

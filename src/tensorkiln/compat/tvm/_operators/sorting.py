@@ -11,7 +11,9 @@ from tensorkiln.compat.tvm._definition import operator
 from tensorkiln.compat.tvm._operators.common import check_choice, in_dtype
 from tensorkiln.compat.tvm._parameters import AnyTensor, DTypeName, ResultDType, Scalar, Tensor
 from tensorkiln.ir import Value
-from tensorkiln.ops._operands import as_axis
+from tensorkiln.ops._operands import as_axis, widened
+from tensorkiln.ops._results import unpack
+from tensorkiln.ops._serial import distinct_rows
 from tensorkiln.symbolic import provably
 
 
@@ -71,7 +73,11 @@ def unique(
     if axis is None:
         x, axis = ops.flatten(x), 0
     axis = as_axis(axis, x)
-    _, first, inverse, counts = ops.unique_all(x if x.ndim == 1 else _slice_ranks(x, axis))
+    if x.ndim == 1:
+        _, first, inverse, counts = ops.unique_all(x)
+    else:
+        rows = widened(ops.flatten(ops.moveaxis(x, axis, 0), 1))
+        first, inverse, counts = unpack(distinct_rows(rows), [["distinct"], rows.shape[:1], ["distinct"]])
     if not sorted:
         order = ops.argsort(first)
         first, inverse, counts = first[order], ops.argsort(order)[inverse], counts[order]
@@ -79,14 +85,3 @@ def unique(
     results = [ops.take(x, first, axis=axis), *(each for each, is_wanted in wanted if is_wanted)]
     results = [ops.reshape(each, 1) for each in results] if is_scalar else results
     return results[0] if len(results) == 1 else results
-
-
-def _slice_ranks(x: Value, axis: int) -> Value:
-    """For each slice along the axis, how many come before it in dictionary order. Every pair is compared."""
-    rows = ops.flatten(ops.moveaxis(x, axis, 0), 1)
-    mine, others = rows[:, None], rows[None]
-    width = rows.shape[1]
-    first_lower, first_higher = (
-        ops.min(ops.where(test, ops.iota(width), width), axis=-1) for test in (others < mine, others > mine)
-    )
-    return ops.count_nonzero(first_lower < first_higher, axis=1)
