@@ -21,10 +21,15 @@ def test_every_primitive_that_can_pass_a_float_on_has_a_rule():
     leaves = {"input", "constant", "iota", "size_value"}
     no_floats = {"argsort", "signbit", "equal", "not_equal", "less", "less_equal", "trunc_divide"}
     no_floats |= {"distinct_rows", "non_max_suppression"}
-    made_by_passes = {"attention", "attention_scores", "transform_tiles"}
-    refused = {"if", "loop", "field", "field_size", "host_call"}
-    refused |= {"determinant"}
-    made_by_passes |= {"decode", "in_groups", "encode_panels"}
+    made_by_passes = {
+        "attention",
+        "attention_scores",
+        "transform_tiles",
+        "decode",
+        "in_groups",
+        "encode_panels",
+    }
+    refused = {"if", "loop", "field", "field_size", "host_call", "determinant"}
     found = {name for name in without if not name.startswith("bitwise")}
     assert found == leaves | no_floats | made_by_passes | refused
 
