@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, UnsupportedError
 from tensorkiln.driver import engine_file
+from tensorkiln.driver.descriptions import KernelInfo, describe_kernels, types_of
 from tensorkiln.driver.files import PathLike, replacing
-from tensorkiln.driver.limits import measure_limits
 from tensorkiln.driver.overrides import graph_taking, overridden
+from tensorkiln.driver.peaks import measure_peaks
 from tensorkiln.driver.pipeline import Build, build
 from tensorkiln.driver.profile import Profile, profile_runs
 from tensorkiln.driver.weights import weight_values
 from tensorkiln.ir import Graph, TensorType
+from tensorkiln.ir.attributes import map_sizes
 from tensorkiln.ir.defaults import Defaults
 from tensorkiln.ir.leaves import as_shape
 from tensorkiln.ir.operator import REGISTRY, Trait
@@ -24,26 +25,10 @@ from tensorkiln.program.program import Role
 from tensorkiln.program.protocols import Backend
 from tensorkiln.runtime.executor import Executor
 from tensorkiln.runtime.plan import bind_sizes
-from tensorkiln.runtime.stages import HostFunctions, Watcher
+from tensorkiln.runtime.stages import HostFunctions
 from tensorkiln.symbolic import substitute
 
-
-@dataclass(frozen=True)
-class KernelInfo:
-    """One native kernel of an engine."""
-
-    name: str
-    kind: str
-    launches: int  # in each run, with those in a branch or a loop counted once
-    operations: tuple[str, ...]  # the scalar operations that were fused into it
-    origins: tuple[str, ...]  # the model's nodes that it computes
-
-    def __str__(self) -> str:
-        return f"{self.name}: {' '.join(self.operations) or 'copy'}"
-
-
 _KEPT_VARIANTS = 4  # each has its own packed weights
-_BOOKKEEPING = frozenset({"load", "store", "constant", "index", "holds"})
 
 
 class Engine:
@@ -59,7 +44,7 @@ class Engine:
         if self._obstacle is None:
             device = backend.open(build.program.kernels, build.code, threads)
             self._executor = Executor(build.program, device, weight_values(build.weights), _host_functions())
-        self._execute = self._executor.run if self._obstacle is None else self._refuse_to_run
+        self._execute = self._executor.run if self._obstacle is None else self._try_to_run
         self._variant = functools.lru_cache(_KEPT_VARIANTS)(
             functools.partial(_compile_variant, backend, threads)
         )
@@ -70,15 +55,11 @@ class Engine:
 
     @property
     def inputs(self) -> dict[str, TensorType]:
-        return self._types(Role.INPUT)
+        return types_of(self._build.program, Role.INPUT)
 
     @property
     def outputs(self) -> dict[str, TensorType]:
-        return self._types(Role.OUTPUT)
-
-    def _types(self, role: Role) -> dict[str, TensorType]:
-        buffers = self._build.program.buffers
-        return {each.name: TensorType(each.dtype, each.shape) for each in buffers if each.role is role}
+        return types_of(self._build.program, Role.OUTPUT)
 
     @property
     def target(self) -> str:
@@ -88,21 +69,7 @@ class Engine:
     @property
     def kernels(self) -> list[KernelInfo]:
         """The native kernels, in the order of their first launch. Equal layers share one."""
-        program = self._build.program
-        origins: list[list[tuple[str, ...]]] = [[] for _ in program.kernels]
-        stages = (stage for each in program.with_bodies() for stage in each.stages)
-        for launch in (launch for stage in stages for launch in stage.launches):
-            origins[launch.kernel].append(launch.origins)
-        return [
-            KernelInfo(
-                kernel.name,
-                kernel.kind.value,
-                len(launches),
-                tuple(each.op for each in kernel.body if each.op not in _BOOKKEEPING),
-                tuple(dict.fromkeys(origin for launch in launches for origin in launch)),
-            )
-            for kernel, launches in zip(program.kernels, origins, strict=True)
-        ]
+        return describe_kernels(self._build.program)
 
     def output_types(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, TensorType]:
         """The outputs' types for inputs of these shapes. A size that depends on data stays symbolic."""
@@ -115,10 +82,8 @@ class Engine:
         sizes = bind_sizes(program, given)
         for check in program.stages[0].checks:
             check.enforce(sizes)
-        outputs = (program.buffers[number] for number in program.having(Role.OUTPUT))
         return {
-            each.name: TensorType(each.dtype, tuple(substitute(size, sizes) for size in each.shape))
-            for each in outputs
+            name: map_sizes(each, lambda size: substitute(size, sizes)) for name, each in self.outputs.items()
         }
 
     def run(self, feeds: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -148,12 +113,12 @@ class Engine:
         if variant := self._variant_for(feeds):
             return variant.profile(feeds, runs=runs)
         inputs = self._in_order(feeds)
-        for number in self._build.program.updated if self._obstacle is None else ():
-            device = self._executor.device  # the runs must leave the caller's state as it is
+        device = self._runnable().device
+        for number in self._build.program.updated:  # the runs must leave the caller's state as it is
             inputs[number] = device.read(device.adopt(inputs[number], False)).copy()
         self._execute(inputs, None)
-        limits = measure_limits(self._build.target, self._threads)
-        return profile_runs(self._executor, self._build.program, inputs, runs, limits)
+        peaks = measure_peaks(self._build.target, self._threads)
+        return profile_runs(self._executor, self._build.program, inputs, runs, peaks)
 
     def _variant_for(self, feeds: Mapping[str, Any]) -> Engine | None:
         """The engine that takes as inputs the defaults which these feeds override, if they override any."""
@@ -163,17 +128,15 @@ class Engine:
 
     def _resident(self, array: Any) -> Any:
         """The array on the device, so that runs can update it with no copy."""
-        if self._obstacle is not None:
-            self._refuse_to_run([], None)
-        return self._executor.device.adopt(array, True)
+        return self._runnable().device.adopt(array, True)
 
-    def _watched(self, watcher: Watcher) -> Executor:
+    def _runnable(self) -> Executor:
         if self._obstacle is not None:
-            self._refuse_to_run([], None)
-        return self._executor.watched(watcher)
+            raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")
+        return self._executor
 
-    def _refuse_to_run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
-        raise UnsupportedError(f"this engine was built for {self.target}, but {self._obstacle}")
+    def _try_to_run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None) -> list[Any]:
+        return self._runnable().run(feeds, out)
 
     def _in_order(self, by_name: Mapping[str, Any]) -> list[Any]:
         names = self._input_names

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tensorkiln.driver.limits import Limits
 from tensorkiln.driver.origins import abridged, node_names
+from tensorkiln.driver.peaks import Peaks
 from tensorkiln.program.program import Launch, Program
 from tensorkiln.runtime.executor import Executor
 from tensorkiln.runtime.timing import Stopwatch
@@ -79,7 +79,7 @@ def _summed(launches: Sequence[LaunchProfile]) -> KernelProfile:
 
 
 def profile_runs(
-    executor: Executor, program: Program, inputs: Sequence[Any], runs: int, limits: Limits
+    executor: Executor, program: Program, inputs: Sequence[Any], runs: int, peaks: Peaks
 ) -> Profile:
     stopwatch = Stopwatch()
     timed, log = executor.watched(stopwatch), stopwatch.log
@@ -90,4 +90,4 @@ def profile_runs(
         kernel = program.kernels[launch.kernel]
         seconds = statistics.median(lap.seconds for lap in log[number::count][1:])
         launches.append(LaunchProfile(kernel.name, launch.origins, seconds, *work_of(kernel, call), launch))
-    return Profile(tuple(launches), *limits)
+    return Profile(tuple(launches), *peaks)

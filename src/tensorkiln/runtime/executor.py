@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from tensorkiln.base.errors import ArgumentError, Error, InvalidValueError, OutOfMemoryError
 from tensorkiln.program.program import Buffer, Program, Role
 from tensorkiln.program.protocols import Device, Pieces, Tensor, aligned
-from tensorkiln.runtime.plan import FIRST_INPUT, Shapes, concrete_shape
+from tensorkiln.runtime.plan import FIRST_INPUT, Shapes, nbytes_of
 from tensorkiln.runtime.stages import Context, HostFunctions, Runner, Watcher
 
 
@@ -24,7 +23,10 @@ class Executor:
         self._context = Context(device, addresses, host_functions)
         self._runner = Runner(program, self._context)
         self._inputs = [(program.buffers[n], n in program.updated) for n in program.having(Role.INPUT)]
-        self._outputs = {program.buffers[n].name: self._runner.slots[n] for n in program.having(Role.OUTPUT)}
+        self._outputs = {
+            program.buffers[n].name: (program.buffers[n], self._runner.slots[n])
+            for n in program.having(Role.OUTPUT)
+        }
 
     def run(self, feeds: Sequence[Any], out: Mapping[str, Any] | None = None) -> list[Any]:
         """The outputs for the inputs, both in order. Outputs named in `out` go into those arrays.
@@ -69,20 +71,15 @@ class Executor:
     ) -> list[tuple[Tensor, Any]]:
         """The tensors that this run writes for the caller, each with the caller's array."""
         targets = {
-            slot: (buffer.name, feed)
-            for slot, (feed, (buffer, is_updated)) in enumerate(
-                zip(feeds, self._inputs, strict=True), FIRST_INPUT
-            )
+            FIRST_INPUT + number: (buffer.name, feeds[number])
+            for number, (buffer, is_updated) in enumerate(self._inputs)
             if is_updated
         }
-        outputs = {
-            self._program.buffers[n].name: self._program.buffers[n] for n in self._program.having(Role.OUTPUT)
-        }
         for name, array in out.items():
-            if name not in outputs:
-                raise InvalidValueError(f"out has {name!r}, but the outputs are {list(outputs)}")
-            tensors[self._outputs[name]] = self._adopt(array, outputs[name], "output", writable=True)
-            targets[self._outputs[name]] = (name, array)
+            if name not in self._outputs:
+                raise InvalidValueError(f"out has {name!r}, but the outputs are {list(self._outputs)}")
+            buffer, slot = self._outputs[name]
+            tensors[slot], targets[slot] = self._adopt(array, buffer, "output", writable=True), (name, array)
         for slot, (name, _) in targets.items():
             others = (
                 each for n, each in enumerate(tensors) if n >= FIRST_INPUT and n != slot and each is not None
@@ -100,6 +97,4 @@ def _weight_bytes(program: Program) -> int:
         for each in program.with_bodies()
         for weight, buffer in zip(each.weights, each.having(Role.WEIGHT), strict=True)
     }
-    return sum(
-        aligned(math.prod(concrete_shape(each, {})) * each.dtype.itemsize) for each in buffers.values()
-    )
+    return sum(aligned(nbytes_of(each, {})) for each in buffers.values())

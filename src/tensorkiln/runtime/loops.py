@@ -14,7 +14,7 @@ import numpy as np
 from tensorkiln.base.errors import ShapeError
 from tensorkiln.program.program import Role
 from tensorkiln.program.protocols import Place, Tensor
-from tensorkiln.runtime.plan import FIRST_INPUT, Plan, Shapes, concrete_shape
+from tensorkiln.runtime.plan import FIRST_INPUT, Plan, Shapes, concrete_shape, nbytes_of
 
 if TYPE_CHECKING:
     from tensorkiln.runtime.stages import Runner
@@ -31,11 +31,8 @@ class Loop:
 
     def __call__(self, operands: list[Tensor], attributes: Mapping[str, Any]) -> list[Tensor]:
         trips, carried, scanned = attributes["trips"], attributes["carried"], attributes["scanned"]
-        state, tables, captured = (
-            operands[:carried],
-            operands[carried:][:scanned],
-            operands[carried + scanned :],
-        )
+        state, rest = operands[:carried], operands[carried:]
+        tables, captured = rest[:scanned], rest[scanned:]
         if any(trips is None or table.shape[0] < trips for table in tables):
             raise ShapeError(f"a scanned tensor has fewer rows than the loop's {trips} iterations")
         is_counted = trips and not attributes["conditional"]
@@ -74,12 +71,11 @@ class Loop:
                         f"a stacked result changes from {list(column[0].shape)} to {list(row.shape)}"
                     )
                 column.append(device.read(row))
-        return state + [
-            device.adopt(
-                np.stack(column) if column else np.empty((0,) * (len(row.shape) + 1), row.dtype), False
-            )
+        stacks = (
+            np.stack(column) if column else np.empty((0,) * (len(row.shape) + 1), row.dtype)
             for column, row in zip(columns, self._outputs[carried:], strict=True)
-        ]
+        )
+        return state + [device.adopt(stack, False) for stack in stacks]
 
     def _in_bursts(
         self,
@@ -112,7 +108,7 @@ def _unroll(body: Runner, shapes: Shapes, carried: int, scanned: int, count: int
     buffers = {slot: body.program.buffers[number] for number, slot in body.slots.items()}
     tables = range(FIRST_INPUT + carried, FIRST_INPUT + carried + scanned)
     row_bytes = {
-        slot: math.prod(concrete_shape(buffers[slot], plan.sizes)) * buffers[slot].dtype.itemsize
+        slot: nbytes_of(buffers[slot], plan.sizes)
         for slot in [*tables, *range(outputs.start + carried, outputs.stop)]
     }
     calls = []

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import OutOfMemoryError
-from tensorkiln.program.program import Buffer, Program, Role
+from tensorkiln.program.program import Buffer, Program, Role, Stage
 from tensorkiln.program.protocols import ABSOLUTE, Call, Device, Place, Tensor, aligned
 from tensorkiln.runtime.arena import plan_arena
 from tensorkiln.symbolic import Expr, Size, Symbol, bind_shapes, evaluate
@@ -45,26 +45,29 @@ class Planner:
     def __init__(self, program: Program, device: Device, weights: Sequence[int]) -> None:
         self._program, self._device = program, device
         self._lifetimes = [self._lifetimes_in(stage) for stage in range(len(program.stages))]
-        stages_using = Counter(buffer for lifetimes in self._lifetimes for buffer in lifetimes)
-        stages_using.update(buffer for stage in program.stages for _, buffer in stage.reads)
-        host_steps = [stage.host_step for stage in program.stages if stage.host_step]
-        stages_using.update(buffer for step in host_steps for buffer in step.operands)
-        hosted = [buffer for step in host_steps for _, buffer in step.results]
-        given = set(hosted)
-        carried = [n for n in program.having(Role.TEMPORARY) if stages_using[n] > 1 and n not in given]
-        allocated = [*program.having(Role.OUTPUT), *carried]
+        hosted = [buffer for stage in program.stages for buffer in _results_of(stage)]
+        allocated = [*program.having(Role.OUTPUT), *self._carried(set(hosted))]
         own = [*program.having(Role.INPUT), *allocated, *hosted]
         self.slots = {buffer: slot for slot, buffer in enumerate(own, start=FIRST_INPUT)}
         self._places = {buffer: Place(slot) for buffer, slot in self.slots.items()}
         self._places |= {buffer: Place(STATUS, 8 * n) for n, buffer in enumerate(program.having(Role.STATUS))}
         for buffer, address in zip(program.having(Role.WEIGHT), weights, strict=True):
             self._places[buffer] = Place(ABSOLUTE, address)
+        # For each stage, the tensors that it makes, or that the host step before it has made.
         self._born: list[list[int]] = [[] for _ in program.stages]
         first_stage = {buffer: n for n, used in reversed(list(enumerate(self._lifetimes))) for buffer in used}
         for buffer in allocated:
             self._born[first_stage.get(buffer, -1)].append(buffer)
-        for born, stage in zip(self._born[1:], program.stages, strict=False):
-            born += [buffer for _, buffer in stage.host_step.results] if stage.host_step else []
+        for born, before in zip(self._born[1:], program.stages, strict=False):
+            born += _results_of(before)
+
+    def _carried(self, hosted: set[int]) -> list[int]:
+        """The temporaries that kernels write, and that Python or a later stage reads."""
+        uses = Counter(buffer for lifetimes in self._lifetimes for buffer in lifetimes)
+        for stage in self._program.stages:
+            uses.update(buffer for _, buffer in stage.reads)
+            uses.update(stage.host_step.operands if stage.host_step else ())
+        return [n for n in self._program.having(Role.TEMPORARY) if uses[n] > 1 and n not in hosted]
 
     def _lifetimes_in(self, stage: int) -> dict[int, tuple[int, int]]:
         lifetimes: dict[int, tuple[int, int]] = {}
@@ -105,8 +108,16 @@ class Planner:
         return Plan(sizes, tensors, arena_bytes, calls, self._device.bind(calls), attributes)
 
 
+def _results_of(stage: Stage) -> list[int]:
+    return [buffer for _, buffer in stage.host_step.results] if stage.host_step else []
+
+
 def concrete_shape(buffer: Buffer, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:
     return tuple(evaluate(size, sizes) for size in buffer.shape)
+
+
+def nbytes_of(buffer: Buffer, sizes: Mapping[Symbol, int]) -> int:
+    return _nbytes(buffer.dtype, concrete_shape(buffer, sizes))
 
 
 def _nbytes(dtype: DType, shape: tuple[int, ...]) -> int:

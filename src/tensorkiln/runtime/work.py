@@ -10,7 +10,8 @@ from tensorkiln.program.kernel import Kernel, extent
 from tensorkiln.program.protocols import Call
 from tensorkiln.symbolic import Symbol, evaluate
 
-_FREE = frozenset({"load", "store", "constant", "index", "holds", "bitcast"})
+BOOKKEEPING = frozenset({"load", "store", "constant", "index", "holds"})
+_FREE = BOOKKEEPING | {"bitcast"}
 
 
 def work_of(kernel: Kernel, call: Call) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 legalize   rewrites what the target's kernels can't do as it stands
 fusion     decides which nodes share a kernel, and which values are stored
 lowering   turns each group of nodes into loops and scalar instructions
+elements   writes the instructions for one element of a node, and `operands` a product's loads
 loops      splits and merges those loops, and names everything canonically
 buffers    numbers the values that are kept in memory
 assembly   lines the launches up in stages

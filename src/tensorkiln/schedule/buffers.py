@@ -43,6 +43,7 @@ class Memory:
         return node in self._fusion.static
 
     def buffer_of(self, node: Node) -> int | None:
+        """The buffer to load `node` from, or None if the current kernel must compute it."""
         if self.is_static(node):
             is_view = Trait.VIEW in node.op.traits and product(node.args[0].shape) > _COPIED_FOR_A_VIEW
             return None if is_view else self.weight(node)
@@ -79,6 +80,7 @@ class Memory:
         return self._add(Buffer(Role.TEMPORARY, dtype, shape))
 
     def status(self, node: Node, limit: Size) -> int:
+        """A new buffer in which to report a bad index."""
         operator = "gather" if node.op is ops.advanced_index else "scatter"
         return self._add(Buffer(Role.STATUS, dtypes.int64, (), place_of(node, operator), limit))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Protocol
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
@@ -16,6 +15,7 @@ from tensorkiln.ops._products import attention_scores
 from tensorkiln.program import math
 from tensorkiln.program.kernel import Axes
 from tensorkiln.program.scalar import Body, Scalar, where
+from tensorkiln.schedule.buffers import Memory
 from tensorkiln.schedule.index_maps import Index, broadcast_index, index_of, source_index
 from tensorkiln.symbolic import Size, Symbol, flatten, maximum, minimum, provably
 from tensorkiln.symbolic.expr import terms_of
@@ -32,16 +32,6 @@ _INDEX_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
     "minimum": minimum,
 }
 _LARGEST_COEFFICIENT = 1 << 20  # keeps indices far from overflow, which the algebra doesn't model
-
-
-class Memory(Protocol):
-    """Where values live, as one kernel sees it."""
-
-    def buffer_of(self, node: Node) -> int | None:
-        """The buffer to load `node` from, or None if the kernel must compute it."""
-
-    def status(self, node: Node, limit: Size) -> int:
-        """A new buffer in which to report a bad index."""
 
 
 class Elements:

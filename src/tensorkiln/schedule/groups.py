@@ -161,9 +161,8 @@ def _loops_of(node: Node, scores: Node | None) -> tuple[Loops, Index]:
         # Batches that share their right operand are simply more rows.
         rhs = (1,) * (node.ndim - node.args[1].ndim) + node.args[1].shape
         outer = tuple(axis for axis, size in zip(axes[:-2], rhs, strict=False) if size != 1)
-        return Loops(outer, _without(axes[:-1], outer), axes[-1:], depth=axes_for(rhs[-2:-1], "k")), index_of(
-            axes
-        )
+        rows, depth = _without(axes[:-1], outer), axes_for(rhs[-2:-1], "k")
+        return Loops(outer, rows, axes[-1:], depth=depth), index_of(axes)
     if node.op is ops.conv_channels_last:
         weight, groups = node.args[1].shape, node.attrs["groups"]
         groups = 1 if weight[-2] == 1 else groups  # depthwise: a column finds its own channel

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.base.dtypes import DType
 from tensorkiln.ir import Node
 from tensorkiln.ir.operator import Trait
 from tensorkiln.ir.types import Shape
-from tensorkiln.ops._encodings import decode
 from tensorkiln.ops._products import attention
 from tensorkiln.ops._windows import transform_tiles
 from tensorkiln.program.encoding import Encoding
@@ -20,23 +18,12 @@ from tensorkiln.program.kernel import COMBINING, Kernel, Kind, Loops, extent
 from tensorkiln.program.scalar import Scalar, where
 from tensorkiln.program.target import Target
 from tensorkiln.schedule import elements
+from tensorkiln.schedule.buffers import Memory
 from tensorkiln.schedule.elements import Elements, Guard
 from tensorkiln.schedule.groups import Group, is_piecewise, operands_of
-from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of, source_index
-from tensorkiln.schedule.packing import encoded, encoding_of, in_nibbles, in_panels, unwidened
+from tensorkiln.schedule.index_maps import Index, axes_for, broadcast_index, index_of
+from tensorkiln.schedule.operands import Operands
 from tensorkiln.symbolic import Size, broadcast, evaluate, flatten, substitute
-
-
-class Memory(elements.Memory, Protocol):
-    def is_static(self, node: Node) -> bool: ...
-
-    def is_overwritten(self, node: Node, scatter: Node) -> bool: ...
-
-    def weight(self, node: Node) -> int: ...
-
-    def destination(self, node: Node) -> int: ...
-
-    def spare(self, dtype: DType, shape: Shape) -> int: ...
 
 
 class Draft(NamedTuple):
@@ -97,13 +84,20 @@ def _scatter(node: Node, memory: Memory) -> Draft:
     return _draft(Kind.SCATTER, loops, built)
 
 
+def _add_term(total: Scalar | None, term: Scalar, factor: float) -> Scalar:
+    if total is None:
+        return term if factor == 1 else term * factor
+    if factor in (1, -1):
+        return total + term if factor == 1 else total - term
+    return term.fma(factor, total)
+
+
 class _Lowering:
     def __init__(self, group: Group, memory: Memory, target: Target) -> None:
-        self._group, self._memory, self._target = group, memory, target
+        self._group, self._memory = group, memory
         self._elements = Elements(memory, group.loops.depth)
         self._depth = index_of(group.loops.depth)
-        self._panel = 0
-        self._encoding: Encoding | None = None
+        self._operands = Operands(self._elements, memory, group.loops, target)
         self._sums: dict[tuple[int, Index], Scalar] = {}
 
     def draft(self) -> Draft:
@@ -116,7 +110,7 @@ class _Lowering:
                     for node, index in group.positions.items()
                 }
             )
-        return _draft(group.kind, group.loops, self._elements, self._panel, self._encoding)
+        return _draft(group.kind, group.loops, self._elements, self._operands.panel, self._operands.encoding)
 
     def _emit(self, positions: dict[Node, Index]) -> None:
         group, built = self._group, self._elements
@@ -195,22 +189,12 @@ class _Lowering:
         if level == len(node.attrs["axes"]):
             return self._elements.read(node.args[0], position)
         axis, total = node.attrs["axes"][level], None
+        taps = enumerate(node.attrs["matrix"][position[axis]])
         # A factor of 1 goes first, since the first term has no sum to be fused into.
-        for tap, factor in sorted(
-            enumerate(node.attrs["matrix"][position[axis]]), key=lambda item: item[1] != 1
-        ):
+        for tap, factor in sorted(taps, key=lambda item: item[1] != 1):
             if factor:
                 term = self._transformed(node, (*position[:axis], tap, *position[axis + 1 :]), level + 1)
-                if total is None:
-                    total = term if factor == 1 else term * factor
-                else:
-                    total = (
-                        total + term
-                        if factor == 1
-                        else total - term
-                        if factor == -1
-                        else term.fma(factor, total)
-                    )
+                total = _add_term(total, term, factor)
         assert total is not None
         return total
 
@@ -229,11 +213,11 @@ class _Lowering:
     def _matmul(self, node: Node, position: Index) -> Scalar:
         (lhs, rhs), [depth] = operands_of(node), self._depth
         batch = [broadcast_index(position[:-2], node.shape[:-2], arg.shape[:-2]) for arg in node.args]
-        left = self._operand(lhs, (*batch[0], position[-2], depth))
-        if self._wants_panels(rhs):
-            right = self._packed(rhs, lambda x: x, (*batch[1], depth), batch_rank=rhs.ndim - 2)
+        left = self._operands.load(lhs, (*batch[0], position[-2], depth))
+        if self._operands.wants_panels(rhs):
+            right = self._operands.load_packed(rhs, lambda x: x, (*batch[1], depth), batch_rank=rhs.ndim - 2)
         else:
-            right = self._right_operand(rhs, (*batch[1], depth, position[-1]))
+            right = self._operands.load_right(rhs, (*batch[1], depth, position[-1]))
         return self._spanning("dot", left, right, attr=node.dtype)
 
     def _conv(self, node: Node, position: Index) -> Scalar:
@@ -244,65 +228,15 @@ class _Lowering:
             channel = position[-1] // (weight.shape[-1] // groups)
         else:
             channel = index_of([group])[0] * weight.shape[-2] + self._depth[-1]
-        left = self._operand(x, (position[0], *space, channel), guard)
-        if self._wants_panels(weight) and not is_depthwise:
+        left = self._operands.load(x, (position[0], *space, channel), guard)
+        if self._operands.wants_panels(weight) and not is_depthwise:
 
             def by_group(x: Node) -> Node:
                 return ops.moveaxis(ops.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups)), -2, 0)
 
-            right = self._packed(weight, by_group, (*index_of([group]), *self._depth), batch_rank=1)
+            right = self._operands.load_packed(
+                weight, by_group, (*index_of([group]), *self._depth), batch_rank=1
+            )
         else:
-            right = self._right_operand(weight, (*self._depth, position[-1]))
+            right = self._operands.load_right(weight, (*self._depth, position[-1]))
         return self._spanning("dot", left, right, attr=node.dtype)
-
-    def _operand(self, node: Node, index: Index, guard: Guard = None) -> Scalar:
-        """A load through views, in the operand's own dtype. Fusion has seen to it that there is one."""
-        while True:
-            buffer = (
-                self._memory.weight(node) if self._memory.is_static(node) else self._memory.buffer_of(node)
-            )
-            if buffer is not None:
-                return self._elements.load(buffer, node.dtype, flatten(index, node.shape), guard)
-            node, index = node.args[0], source_index(node, index)
-
-    def _right_operand(self, node: Node, index: Index) -> Scalar:
-        """On a GPU, which has no panels, the kernel's own instructions widen a narrow weight."""
-        if self._target.is_cpu or not self._memory.is_static(node):
-            return self._operand(node, index)
-        value = self._decoded(node, *index) if node.op is decode else self._operand(unwidened(node), index)
-        return elements.convert(value, dtypes.held_as(node.dtype))
-
-    def _decoded(self, node: Node, row: Size, column: Size) -> Scalar:
-        (codes, scales, *zeros), block, built = node.args, node.attrs["block"], self._elements
-
-        def load(weight: Node, *index: Size) -> Scalar:
-            return built.load(self._memory.weight(weight), weight.dtype, flatten(index, weight.shape))
-
-        def header(part: Node) -> Scalar:
-            index = broadcast_index(
-                (row // block, column), (node.shape[0] // block, node.shape[1]), part.shape
-            )
-            return elements.convert(load(part, *index), dtypes.float32)
-
-        if node.attrs["bits"] == 4:
-            span = block if node.shape[0] % (2 * block) == 0 else block // 2
-            pair = load(in_nibbles(codes, span), row // (2 * span) * span + row % span, column)
-            # The wanted half goes to the top, and comes down with its sign.
-            rise = built.body.emit("index", dtypes.int64, index=28 - 4 * (row // span % 2))
-            code = (elements.convert(pair, dtypes.int32) << elements.convert(rise, dtypes.int32)) >> 28
-        else:
-            code = load(codes, row, column)
-        steps = elements.convert(code, dtypes.float32)
-        return (steps - header(zeros[0]) if zeros else steps) * header(unwidened(scales))
-
-    def _wants_panels(self, weight: Node) -> bool:
-        return self._target.is_cpu and self._memory.is_static(weight)
-
-    def _packed(self, weight: Node, arrange: Callable[[Node], Node], index: Index, batch_rank: int) -> Scalar:
-        """A load of `arrange(weight)[*index, column]` from a copy of it in panels."""
-        [column] = self._group.loops.columns
-        self._panel = width = self._target.tile(extent(column), weight.dtype).columns
-        self._encoding, parts = encoding_of(weight)
-        panels, [at] = [in_panels(arrange(part), batch_rank, width) for part in parts], index_of([column])
-        place = flatten((*index[:batch_rank], at // width, *index[batch_rank:], at % width), panels[0].shape)
-        return self._elements.load(self._memory.weight(encoded(panels, self._encoding)), weight.dtype, place)

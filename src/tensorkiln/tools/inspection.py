@@ -11,9 +11,10 @@ from typing import NamedTuple
 from tensorkiln.base.errors import Error, UnsupportedError
 from tensorkiln.driver import api
 from tensorkiln.driver.backends import backend_for, can_run
+from tensorkiln.driver.descriptions import types_of
 from tensorkiln.driver.engine_file import Manifest
 from tensorkiln.driver.pipeline import Progress, program_for, refusing_deep_nesting
-from tensorkiln.ir import Graph, TensorType
+from tensorkiln.ir import Graph
 from tensorkiln.program.program import Program, Role
 from tensorkiln.tools.census import Census, Gap, Weight, census_of_graph
 from tensorkiln.tools.feeds import Shapes
@@ -106,9 +107,7 @@ def _derived(found: Inspection, read: Callable[[], Graph], progress: Progress) -
 
 
 def _types(program: Program, role: Role) -> dict[str, str]:
-    return {
-        each.name: str(TensorType(each.dtype, each.shape)) for each in program.buffers if each.role is role
-    }
+    return {name: str(each) for name, each in types_of(program, role).items()}
 
 
 def _engine_file(manifest: Manifest) -> EngineFile:

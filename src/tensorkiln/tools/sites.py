@@ -44,4 +44,5 @@ def launch_numbers(program: Program) -> dict[int, int]:
 
 def _name_of_body(step: HostStep, side: int) -> str:
     name = node_name(step.place)
-    return f"the body of {name}" if step.operator == "loop" else f"side {side} of {name}"
+    parts = {1: ["the body"], 2: ["the false side", "the true side"]}.get(len(step.bodies))
+    return f"{parts[side] if parts else f'side {side}'} of {name}"

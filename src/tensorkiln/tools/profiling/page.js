@@ -178,7 +178,7 @@ function listenToTimeline() {
 }
 
 // The graph is drawn like a history of commits: a row for each vertex, and a lane for each value that is
-// still to be read. That stays legible at any length. A value that finds no lane free gets no line.
+// still to be read. That stays legible at any length. A value that finds no lane free gets no long line.
 
 function assignLanes() {
   const busyUntil = [];
@@ -222,8 +222,10 @@ function drawGraph() {
   const slowest = most(vertices.map((x) => x.seconds), 0);
   for (const vertex of vertices) vertex.row = rowOf(vertex, slowest);
   fill(byId("rows"), vertices.map((x) => x.row)).style.setProperty("--gutter", `${gutter}px`);
-  const lines = vertices.filter((x) => x.lane < MOST_LANES && x.readers.length)
-    .map((x) => svg("path", { d: x.readers.map((reader) => edge(x, vertices[reader])).join("") }));
+  const lines = vertices.map((vertex) => {
+    const drawn = vertex.readers.filter((reader) => vertex.lane < MOST_LANES || reader === vertex.index + 1);
+    return svg("path", { d: drawn.map((reader) => edge(vertex, vertices[reader])).join("") });
+  });
   const dots = vertices.map((vertex) => {
     const [cx, cy] = centre(vertex);
     return coloured(svg("circle", { cx, cy, r: isLaunch(vertex) ? 5 : 3.5, class: isLaunch(vertex) ? "" : "hollow" }), vertex.kind);

@@ -65,7 +65,7 @@ def verify(
     derived = pipeline.program_for(graph, built.target, progress)
     checker, fault = KernelChecker(built.program, derived, built.target, tolerance, progress), None
     try:
-        engine._watched(checker).run(engine._in_order(_copies(feeds, graph)))
+        engine._runnable().watched(checker).run(engine._in_order(_copies(feeds, graph)))
     except KernelFault as found:
         fault = found
     try:

@@ -6,7 +6,6 @@ So errors don't pile up from kernel to kernel, and the first that differs is the
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +28,7 @@ from tensorkiln.ops._windows import transform_tiles
 from tensorkiln.program.program import Launch, Program, Role
 from tensorkiln.program.protocols import Call, Tensor
 from tensorkiln.program.target import Target
-from tensorkiln.runtime.plan import Launcher, Plan, concrete_shape
+from tensorkiln.runtime.plan import Launcher, Plan, concrete_shape, nbytes_of
 from tensorkiln.runtime.stages import Runner
 from tensorkiln.schedule import Schedule
 from tensorkiln.schedule.assembly import Derivation
@@ -211,9 +210,4 @@ def _read(
     shape, (tensor, offset) = concrete_shape(buffer, plan.sizes), call.pointers[slot]
     start = offset - evaluate(launch.offsets[slot], plan.sizes)
     memory = runner.device.read(tensors[tensor]).reshape(-1).view(np.uint8)
-    return (
-        memory[start : start + math.prod(shape) * buffer.dtype.itemsize]
-        .view(buffer.dtype)
-        .reshape(shape)
-        .copy()
-    )
+    return memory[start : start + nbytes_of(buffer, plan.sizes)].view(buffer.dtype).reshape(shape).copy()

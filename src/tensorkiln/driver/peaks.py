@@ -25,17 +25,17 @@ _STREAMS = 8
 _RUNS = 5
 
 
-class Limits(NamedTuple):
+class Peaks(NamedTuple):
     gflops: float  # float32 multiply-adds, counted as two operations
     gbytes_per_second: float  # streamed from beyond the caches
 
 
 @functools.cache
-def measure_limits(target: Target, threads: int | None) -> Limits:
+def measure_peaks(target: Target, threads: int | None) -> Peaks:
     scale = 1 if target.is_cpu else 1 / 1024 if "interpreter" in target.name else 4
     operations, _ = _best_rates(_arithmetic(int(scale * 2**20)), 1, target, threads)
     _, nbytes = _best_rates(_streaming(int(scale * 2**22)), _STREAMS, target, threads)
-    return Limits(operations / 1e9, nbytes / 1e9)
+    return Peaks(operations / 1e9, nbytes / 1e9)
 
 
 def _arithmetic(length: int) -> Kernel:
