@@ -30,7 +30,7 @@ def explanation(found: Explanation, wanted: Wanted) -> Iterator[str]:
         yield from section(heading, _launches(found.launches, is_in_full))
         yield from section("Declined", _declined(found, is_in_full))
     if wanted.node is not None and not found.launches:
-        yield f"No launch has a node with {wanted.node!r} in its name. Passes may have folded or removed it."
+        yield f"No launch has a node with {wanted.node!r} in its name. A pass may have folded or merged it."
     files = {name: text for kernel in found.kernels for name, text in (kernel.files or {}).items()}
     for name, text in files.items():
         yield from section(name, text.expandtabs().splitlines())

@@ -36,7 +36,7 @@ def inspection(found: Inspection) -> Iterator[str]:
     yield from section("Unsupported", (line for lines in gaps for line in lines))
     if found.compiles:
         yield from ("", "Everything in it is supported.")
-    elif found.unsupported:
+    elif any(gap.places[0] in (found.refusal or "") for gap in found.unsupported):  # it is said above
         yield from ("", "It does not compile.")
     else:
         yield from section("It does not compile:", (found.refusal or "").split("\n"))

@@ -30,7 +30,8 @@ def verification(found: Verification) -> Iterator[str]:
         yield "MISMATCH: the interpreter agrees with the engine, so compiling is not the cause."
         yield "Either the given outputs are of other inputs or weights, or the model was read differently."
     else:
-        yield "MISMATCH: no pass differs either. Small differences add up to more than the tolerance."
+        yield "MISMATCH: no pass differs either."
+        yield "Either rounding adds up to more than the tolerance, or launches go wrong when run together."
 
 
 def _details(result: Comparison) -> str:

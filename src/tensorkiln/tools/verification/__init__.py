@@ -79,7 +79,7 @@ def verify(
     usual, (share, dropped) = _interpret(graph, feeds), precision_of(nodes_with_bodies(graph), built.target)
     reruns = (
         functools.partial(_rerun, redo_graph(_with_updates(graph), each), feeds)
-        for each in arithmetics(dropped, _MOST_RERUNS)
+        for each in arithmetics(dropped, 0 if fault else _MOST_RERUNS)  # a fault settles the verdict
     )
     judge = Judge(share, Sensitivity(list(usual.values()), reruns), checker.nans, tolerance, is_final=True)
 
