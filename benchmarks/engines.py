@@ -66,8 +66,15 @@ def inductor(name: str, threads: int) -> Runner:
     return _torch(name, threads, lambda m: torch.compile(m, options={"freezing": True}))
 
 
+def through_torch(name: str, threads: int) -> Runner:
+    import torch
+
+    return _torch(name, threads, lambda m: torch.compile(m, backend="tensorkiln", options={"strict": True}))
+
+
 ENGINES: dict[str, Callable[[str, int], Runner]] = {
     "tensorkiln": tensorkiln,
+    "tensorkiln-torch": through_torch,
     "onnxruntime": onnxruntime,
     "openvino": lambda name, threads: _openvino(name, threads, fixed_shapes=False),
     "openvino-fixed": lambda name, threads: _openvino(name, threads, fixed_shapes=True),

@@ -78,6 +78,7 @@ class Racer:
 
     def start(self) -> dict[str, float]:
         os.environ["TENSORKILN_CACHE_DIR"] = str(self.cache)  # empty, so that start-up is cold
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self.cache / "inductor")
         self.inputs = [workloads.feeds(self.name, trial) for trial in range(2)]
         start = time.perf_counter()
         self.run = ENGINES[self.engine](self.name, self.threads)
@@ -179,7 +180,7 @@ def race(name: str, engines: list[str], threads: int, rounds: int) -> Results:
 
 
 def ratio(results: Results) -> float | None:
-    peers = [result["ms"] for engine, result in results.items() if engine != OURS and "ms" in result]
+    peers = [result["ms"] for engine, result in results.items() if OURS not in engine and "ms" in result]
     return min(peers) / results[OURS]["ms"] if peers and "ms" in results.get(OURS, {}) else None
 
 
@@ -190,7 +191,7 @@ def show(name: str, results: Results) -> None:
             f"{result['ms']:10.4f} ms   start {result['startup_s']:6.2f} s   "
             f"peak {result['peak_mb']:5.0f} MB   error {result['error']:.0e}"
         )
-        print(f"  {engine:16}{line}", flush=True)
+        print(f"  {engine:18}{line}", flush=True)
     if found := ratio(results):
         print(f"  ratio {found:.2f}", flush=True)
 

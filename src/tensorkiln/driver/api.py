@@ -8,9 +8,10 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from tensorkiln.base.errors import ArgumentError, InvalidValueError, located
+from tensorkiln.base.extras import require
 from tensorkiln.driver import engine_file
 from tensorkiln.driver.backends import backend_for
 from tensorkiln.driver.engine import Engine
@@ -22,10 +23,11 @@ from tensorkiln.passes.precision import PRECISIONS, lower_precision
 
 if TYPE_CHECKING:
     import onnx
+    from torch.export import ExportedProgram
 
     from tensorkiln.frontends.onnx.loading import Source
 
-Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | Source | Graph"
+Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | Source | ExportedProgram | Graph"
 
 
 # A child that is forked during another thread's compile has no thread that would end the pause.
@@ -59,7 +61,9 @@ def compile(
     precision: str | None = None,
     _progress: Progress = lambda step, done, total: None,
 ) -> Engine:
-    """Compile an ONNX file, an `onnx.ModelProto` or a `Graph` into an engine that serves every input size.
+    """Compile a model into an engine that serves every input size.
+
+    It is an ONNX or .pt2 file, an `onnx.ModelProto`, a `torch.export.ExportedProgram` or a `Graph`.
 
     `threads` defaults to the cores that this process may use. `shapes` fixes or renames sizes, by input
     (`{"x": (1, "n")}`) or by name (`{"batch": 1}`). `constants` fixes the values of inputs.
@@ -126,14 +130,27 @@ def _converted(graph: Graph, precision: str | None) -> Graph:
     return converted
 
 
+def _import_exported(model: Any) -> Graph:
+    require("torch", extra="torch", users=".pt2 files")
+    from tensorkiln.autodiff import pull_back
+    from tensorkiln.frontends.torch.exported import import_program, load_program
+
+    return import_program(load_program(model) if isinstance(model, str | os.PathLike) else model, pull_back)
+
+
 def _import(model: Model, shapes: Mapping[str, Any], constants: Mapping[str, Any]) -> Graph:
     if isinstance(model, Graph):
         return specialize(model, shapes, constants) if shapes or constants else model
+    is_file = isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".pt2")
+    if is_file or isinstance(model, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
+        return _import(_import_exported(model), shapes, constants)
     # If onnx was never imported, the model can't be one of its protos.
     is_proto = isinstance(model, getattr(sys.modules.get("onnx"), "ModelProto", ()))
     is_read = isinstance(model, getattr(sys.modules.get("tensorkiln.frontends.onnx.loading"), "Source", ()))
     if is_proto or is_read or isinstance(model, str | os.PathLike):
         from tensorkiln.frontends.onnx import import_model
 
-        return import_model(model, shapes, constants)
-    raise ArgumentError(f"a model is a path, an onnx.ModelProto or a Graph, not {type(model).__name__}")
+        return import_model(cast("str | onnx.ModelProto | Source", model), shapes, constants)
+    raise ArgumentError(
+        f"a model is a path, an onnx.ModelProto, an ExportedProgram or a Graph, not {type(model).__name__}"
+    )

@@ -1,0 +1,15 @@
+"""The converters, one file a family. Importing this package registers them."""
+
+from tensorkiln.frontends.torch.converters import (  # noqa: F401
+    attention,
+    creation,
+    elementwise,
+    images,
+    indexing,
+    layout,
+    norms,
+    pooling,
+    products,
+    random,
+    reductions,
+)

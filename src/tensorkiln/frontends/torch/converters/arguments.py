@@ -1,0 +1,26 @@
+"""PyTorch's conventions for arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkiln import ops
+from tensorkiln.ir import Value
+
+Ints = Sequence[int]
+
+
+def with_an_axis(x: Value) -> Value:
+    """An operator that works along an axis takes a scalar as a vector of one element."""
+    return x if x.ndim else x[None]
+
+
+def each_axis(values: Sequence[Any], rank: int) -> tuple[Any, ...]:
+    """One stride, say, stands for all axes."""
+    return tuple(values) * (rank if len(values) == 1 else 1)
+
+
+def apart(*values: Value) -> list[Value]:
+    """New nodes to take gradients by. Two arguments may be one tensor, or one may be made from another."""
+    return [ops.reshape(each, each.shape) for each in values]

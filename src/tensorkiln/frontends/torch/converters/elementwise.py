@@ -1,0 +1,154 @@
+"""Arithmetic, comparisons and activations."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.frontends.torch.registry import converts
+from tensorkiln.ir import Value
+from tensorkiln.ops._operands import Operand, cast
+
+_SAME_NAME = """
+abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift
+bitwise_xor ceil copysign cos cosh erf exp expm1 floor floor_divide fmod hardsigmoid hardswish hypot log
+log10 log1p log2 logaddexp maximum minimum mish nextafter pow reciprocal relu remainder round rsqrt sigmoid
+silu sin sinh sqrt tan tanh trunc
+"""
+_IN_RESULT_DTYPE: dict[str, Callable[..., Value]] = {
+    **{name: getattr(ops, name) for name in _SAME_NAME.split()},
+    "neg": ops.negative,
+    "true_divide": ops.divide,
+    "__lshift__": ops.bitwise_left_shift,
+    "__rshift__": ops.bitwise_right_shift,
+    "fmax": lambda a, b: ops.where(ops.isnan(b) | (a > b), a, b),
+    "fmin": lambda a, b: ops.where(ops.isnan(b) | (a < b), a, b),
+    "bitwise_not": ops.bitwise_invert,
+    "max.other": ops.maximum,
+    "min.other": ops.minimum,
+    "sign": lambda x: ops.where(ops.isnan(x), 0, ops.sign(x)),
+}
+_COMPARISONS: dict[str, Callable[..., Value]] = {
+    "eq": ops.equal,
+    "ne": ops.not_equal,
+    "lt": ops.less,
+    "le": ops.less_equal,
+    "gt": ops.greater,
+    "ge": ops.greater_equal,
+}
+_AS_THEY_COME = "isnan isinf logical_not logical_and logical_or logical_xor signbit"
+
+
+def widened(dtype: DType, *operands: Operand) -> list[Value]:
+    """Halves are computed in float32, where a Python number keeps its digits."""
+    return [cast(x, dtypes.computed_as(dtype)) for x in operands]
+
+
+def _register() -> None:
+    def in_result_dtype(function: Callable[..., Value], arity: int) -> Callable[..., Value]:
+        if arity == 1:
+            return lambda x, *, dtype: function(*widened(dtype, x))
+        return lambda a, b, *, dtype: function(*widened(dtype, a, b))
+
+    def comparison(function: Callable[..., Value]) -> Callable[..., Value]:
+        return lambda a, b, *, common: function(cast(a, common), cast(b, common))
+
+    for name, function in _IN_RESULT_DTYPE.items():
+        converts(name)(in_result_dtype(function, len(inspect.signature(function).parameters)))
+    for name, function in _COMPARISONS.items():
+        converts(name)(comparison(function))
+    for name in _AS_THEY_COME.split():
+        converts(name)(getattr(ops, name))
+
+
+_register()
+
+
+def scaled(x: Value, factor: Any) -> Value:
+    return x if not isinstance(factor, Value) and factor == 1 else x * cast(factor, x.dtype)
+
+
+@converts("add")
+def add(a: Operand, b: Operand, alpha: Any, *, dtype: DType) -> Value:
+    a, b = widened(dtype, a, b)
+    return a | b if dtype == dtypes.bool_ else a + scaled(b, alpha)
+
+
+@converts("sub")
+def subtract(a: Operand, b: Operand, alpha: Any, *, dtype: DType) -> Value:
+    a, b = widened(dtype, a, b)
+    return a - scaled(b, alpha)
+
+
+@converts("mul")
+def multiply(a: Operand, b: Operand, *, dtype: DType) -> Value:
+    a, b = widened(dtype, a, b)
+    return a & b if dtype == dtypes.bool_ else a * b
+
+
+@converts("div")
+def divide(a: Operand, b: Operand, rounding: str | None = None, *, dtype: DType) -> Value:
+    a, b = widened(dtype, a, b)
+    if rounding == "trunc":
+        return ops.trunc(a / b) if dtype in dtypes.FLOATS else ops.trunc_divide(a, b)
+    return a // b if rounding == "floor" else a / b
+
+
+@converts("where.self")
+def where(condition: Value, a: Value, b: Value, *, dtype: DType) -> Value:
+    return ops.where(cast(condition, dtypes.bool_), cast(a, dtype), cast(b, dtype))
+
+
+@converts("clamp", "hardtanh")
+def clamp(x: Value, low: Operand | None, high: Operand | None, *, dtype: DType) -> Value:
+    x = cast(x, dtype)
+    x = x if low is None else ops.maximum(x, cast(low, dtype))
+    return x if high is None else ops.minimum(x, cast(high, dtype))
+
+
+@converts("round.decimals")
+def round_to(x: Value, decimals: int, *, dtype: DType) -> Value:
+    [x], power = widened(dtype, x), 10.0 ** abs(decimals)
+    return ops.round(x * power) / power if decimals >= 0 else ops.round(x / power) * power
+
+
+@converts("gelu")
+def gelu(x: Value, approximate: str) -> Value:
+    return ops.gelu(x, approximate)
+
+
+@converts("leaky_relu")
+def leaky_relu(x: Value, slope: float) -> Value:
+    return ops.leaky_relu(x, slope)
+
+
+@converts("elu")
+def elu(x: Value, alpha: float, scale: float, input_scale: float, *, dtype: DType) -> Value:
+    [x] = widened(dtype, x)
+    return scaled(ops.where(x > 0, x, ops.expm1(scaled(x, input_scale)) * alpha), scale)
+
+
+@converts("exp2")
+def exp2(x: Value, *, dtype: DType) -> Value:
+    return ops.pow(*widened(dtype, 2, x))
+
+
+@converts(
+    "_to_copy", "clone", "alias", "detach", "lift_fresh_copy", "lift_fresh", "prims::convert_element_type"
+)
+def same_values(x: Value) -> Value:
+    return x
+
+
+@converts("view.dtype")
+def same_bits(x: Value, *, dtype: DType) -> Value:
+    return ops.bitcast(x, dtype)
+
+
+@converts("copy")
+def copy(destination: Value, source: Value) -> Value:
+    return ops.broadcast_to(source, destination.shape)

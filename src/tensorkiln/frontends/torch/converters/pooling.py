@@ -1,0 +1,95 @@
+"""Pooling, and its gradients."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorkiln import ops
+from tensorkiln.frontends.torch.converters.arguments import Ints, each_axis
+from tensorkiln.frontends.torch.registry import PullBack, converts
+from tensorkiln.ir import Value
+from tensorkiln.ops._operands import widened
+from tensorkiln.ops._patches import locate_maxima, tap_places
+from tensorkiln.ops._pooling import sum_pool
+from tensorkiln.ops._sampling import spread
+from tensorkiln.symbolic import Size, ceil_div, product
+
+
+def _batched(x: Value, rank: int, pool: Callable[[Value], Value]) -> Value:
+    return pool(x) if x.ndim == rank + 2 else pool(x[None])[0]
+
+
+def _max_pool(
+    rank: int, x: Value, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> list[Value]:
+    if x.ndim == rank + 1:
+        return [each[0] for each in _max_pool(rank, x[None], window, stride, padding, dilation, ceil_mode)]
+    window, stride, padding, dilation = (
+        each_axis(each, rank) for each in (window, stride or window, padding, dilation)
+    )
+    maxima = ops.max_pool(x, window, stride, padding, dilation, ceil_mode)
+    places = list(map(tap_places, maxima.shape[2:], window, stride, dilation, padding))
+    return [maxima, locate_maxima(x, maxima, places, False) % product(x.shape[2:])]
+
+
+def _adaptive_max_pool(rank: int, x: Value, counts: Sequence[Size]) -> list[Value]:
+    """Windows differ in length, so the shorter ones repeat their last element."""
+    if x.ndim == rank + 1:
+        return [each[0] for each in _adaptive_max_pool(rank, x[None], counts)]
+    places = []
+    for size, count in zip(x.shape[2:], counts, strict=True):
+        windows, taps = ops.iota(count)[:, None], ops.iota(ceil_div(size, count) + 1)
+        places.append(ops.minimum(windows * size // count + taps, ((windows + 1) * size - 1) // count))
+    picks = [spread(each, axis, rank) for axis, each in enumerate(places)]
+    maxima = ops.max(ops.advanced_index(x, picks, axis=2), axis=tuple(range(-rank, 0)))
+    return [maxima, locate_maxima(x, maxima, places, False) % product(x.shape[2:])]
+
+
+def _max_pool_gradient(rank: int, gradient: Value, x: Value, *rest: Any) -> Value:
+    flat, places, shares = (ops.flatten(each, -rank) for each in (x, rest[-1], gradient))
+    return ops.reshape(ops.scatter(ops.zeros_like(flat), -1, places, shares, "sum"), x.shape)
+
+
+def _avg_pool(
+    rank: int,
+    x: Value,
+    window: Ints,
+    stride: Ints,
+    padding: Ints,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Value:
+    window, stride, padding = (each_axis(each, rank) for each in (window, stride or window, padding))
+    if divisor is not None:
+        return (
+            _batched(widened(x), rank, lambda x: sum_pool(x, window, stride, padding, 1, ceil_mode)) / divisor
+        )
+    return _batched(x, rank, lambda x: ops.avg_pool(x, window, stride, padding, ceil_mode, counts_padding))
+
+
+def _adaptive_pool(rank: int, x: Value, size: Sequence[Size]) -> Value:
+    return _batched(x, rank, lambda x: ops.adaptive_avg_pool(x, tuple(size)))
+
+
+def _pool_gradient(
+    pool: Callable[..., Value], gradient: Value, x: Value, *rest: Any, pull_back: PullBack
+) -> Value:
+    return pull_back([pool(x, *rest)], [x], [gradient])[0]
+
+
+def _adaptive_gradient(rank: int, gradient: Value, x: Value, *, pull_back: PullBack) -> Value:
+    return pull_back([_adaptive_pool(rank, x, gradient.shape[-rank:])], [x], [gradient])[0]
+
+
+for _rank in (2, 3):
+    converts(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
+    converts(f"max_pool{_rank}d_with_indices_backward")(functools.partial(_max_pool_gradient, _rank))
+    converts(f"adaptive_max_pool{_rank}d")(functools.partial(_adaptive_max_pool, _rank))
+    converts(f"adaptive_max_pool{_rank}d_backward")(functools.partial(_max_pool_gradient, _rank))
+    converts(f"avg_pool{_rank}d")(_pool := functools.partial(_avg_pool, _rank))
+    converts(f"avg_pool{_rank}d_backward")(functools.partial(_pool_gradient, _pool))
+    converts(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_pool, _rank))
+    converts(f"_adaptive_avg_pool{_rank}d_backward")(functools.partial(_adaptive_gradient, _rank))

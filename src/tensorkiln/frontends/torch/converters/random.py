@@ -1,0 +1,94 @@
+"""Random tensors. They follow PyTorch's distributions and its seed, but are not its very numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.errors import UnsupportedError
+from tensorkiln.frontends.torch.registry import converts
+from tensorkiln.ir import Value
+from tensorkiln.ops._operands import widened
+from tensorkiln.symbolic import Size
+
+
+@converts("rand.default", "rand_like.default")
+def uniform(model: object, *, dtype: DType, shape: Sequence[Size], seed: Value) -> Value:
+    return ops.random_uniform(shape, dtype=dtype, seed=seed)
+
+
+@converts("randn.default", "randn_like.default")
+def normal(model: object, *, dtype: DType, shape: Sequence[Size], seed: Value) -> Value:
+    return ops.random_normal(shape, dtype=dtype, seed=seed)
+
+
+@converts("randint.low")
+def integers(low: Size, high: Size, shape: Sequence[Size], *, seed: Value) -> Value:
+    return ops.randint(low, high, shape, seed=seed)
+
+
+@converts("randint.default")
+def integers_from_zero(high: Size, shape: Sequence[Size], *, seed: Value) -> Value:
+    return integers(0, high, shape, seed=seed)
+
+
+@converts("bernoulli.p", "bernoulli.Tensor")
+def bernoulli(x: Value, chance: Value | float, generator: object, *, seed: Value) -> Value:
+    _refuse_own(generator)
+    return ops.random_uniform(x.shape, seed=seed) < chance
+
+
+@converts("native_dropout")
+def dropout(x: Value, rate: float, is_training: bool | None, *, seed: Value) -> list[Value]:
+    if is_training is False:
+        return [x, ops.ones(x.shape, dtype=dtypes.bool_)]
+    kept = ops.random_uniform(x.shape, seed=seed) >= rate
+    return [widened(x) * kept * (0.0 if rate == 1 else 1 / (1 - rate)), kept]
+
+
+@converts("randperm.default")
+def permutation(length: Size, *, seed: Value) -> Value:
+    return ops.argsort(ops.random_uniform((length,), dtype=dtypes.float64, seed=seed))
+
+
+@converts("prims::uniform")
+def uniform_between(
+    shape: Sequence[Size],
+    low: Any,
+    high: Any,
+    strides: object,
+    generator: object,
+    *,
+    dtype: DType,
+    seed: Value,
+) -> Value:
+    _refuse_own(generator)
+    return ops.random_uniform(shape, low, high, dtype=dtype, seed=seed)
+
+
+@converts("prims::normal")
+def normal_around(
+    shape: Sequence[Size],
+    mean: Any,
+    deviation: Any,
+    requires_grad: bool,
+    generator: object,
+    *,
+    dtype: DType,
+    seed: Value,
+) -> Value:
+    _refuse_own(generator)
+    return ops.random_normal(shape, mean, deviation, dtype=dtype, seed=seed)
+
+
+@converts("normal_functional")
+def normal_like(x: Value, mean: float, deviation: float, generator: object, *, seed: Value) -> Value:
+    return normal_around(x.shape, mean, deviation, False, generator, dtype=x.dtype, seed=seed)
+
+
+def _refuse_own(generator: object) -> None:
+    if generator is not None:
+        raise UnsupportedError("a generator of the caller's is not supported")

@@ -1,0 +1,88 @@
+"""The back end of `torch.compile(model, backend="tensorkiln")`. It needs the `torch` extra.
+
+AOTAutograd hands over graphs of ATen operators. `_partition` cuts each into pieces around whatever must run
+in PyTorch, `_piece` makes an engine of a piece, and `_packing` decides which of its weights are constants.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tensorkiln.base.errors import Error, InvalidValueError
+from tensorkiln.driver.api import check_threads
+from tensorkiln.frontends.torch.decompositions import decompositions
+from tensorkiln.torch_backend._packing import refresh
+from tensorkiln.torch_backend._partition import partition
+from tensorkiln.torch_backend._piece import Piece
+
+__all__ = ["FallbackWarning", "backend", "refresh"]
+
+
+class FallbackWarning(UserWarning):
+    """Part of a model runs in PyTorch."""
+
+
+def backend(
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` may have `threads`, and `strict`, which makes an error of whatever would run in PyTorch.
+
+    `mode` chooses among Inductor's settings, and changes nothing here.
+    """
+    options = options or {}
+    if unknown := options.keys() - {"strict", "threads"}:
+        raise InvalidValueError(f"there is no option {min(unknown)!r}, only 'strict' and 'threads'")
+    check_threads(threads := options.get("threads", torch.get_num_threads()))
+    fall_back = _refuse if options.get("strict") else functools.partial(_warn_once, set())
+    make_piece = functools.partial(Piece, threads=threads, fall_back=fall_back)
+
+    def compile_graph(graph: fx.GraphModule, examples: Any, is_inference: bool = False) -> Any:
+        return make_boxed_func(
+            partition(graph, _weights(graph) if is_inference else set(), make_piece, fall_back)
+        )
+
+    compiler = aot_autograd(
+        inference_compiler=functools.partial(compile_graph, is_inference=True),
+        fw_compiler=compile_graph,
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+    )
+    # On a GPU, PyTorch would turn attention into the private operators of one of several libraries.
+    is_on_gpu = any(isinstance(each, torch.Tensor) and each.is_cuda for each in examples)
+    with sdpa_kernel(SDPBackend.MATH) if is_on_gpu else contextlib.nullcontext():
+        compiled: Callable[..., Any] = compiler(module, examples)
+    return compiled
+
+
+def _weights(graph: fx.GraphModule) -> set[fx.Node]:
+    """The inputs that are the model's parameters and buffers, and that the graph itself doesn't change."""
+    context, inputs = torch._guards.TracingContext.try_get(), graph.graph.find_nodes(op="placeholder")
+    if context is None or (signature := context.fw_metadata) is None:
+        return set()
+    places = set(signature.static_input_indices) - set(signature.mutated_inp_runtime_indices)
+    return {node for place, node in enumerate(inputs) if place in places}
+
+
+def _refuse(subject: str, error: Error) -> None:
+    raise error
+
+
+def _warn_once(warned: set[str], subject: str, error: Error) -> None:
+    if subject not in warned:
+        warned.add(subject)
+        warnings.warn(f"tensorkiln runs {subject} in PyTorch: {error}", FallbackWarning, stacklevel=2)

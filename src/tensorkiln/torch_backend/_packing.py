@@ -1,0 +1,116 @@
+"""Which engine to run: one with the weights packed into it, or one that reads them at every call.
+
+Packed weights are faster, but must be packed again when they change. One graph may also serve several
+modules, as when a transformer's layers are compiled one by one, so each set of weights has its own engine.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.frontends.torch.tensors import as_array
+
+Run = TypeVar("Run")
+
+_MOST_PATIENCE = 1024  # calls
+_version = attrgetter("_version")
+
+
+class _WeightSet:
+    """Tells when some weights have changed. That is asked at every call, so its loops all run in C."""
+
+    def __init__(
+        self, weights: Mapping[int, torch.Tensor], patience: int, on_death: Callable[[Any], Any]
+    ) -> None:
+        self.places = [place for place, each in weights.items() if _can_be_watched(each)]
+        self.identities = frozenset(map(id, weights.values()))
+        self.patience = patience  # how many calls must find the weights unchanged before they are packed
+        self.unchanged_calls = 0
+        self.run: Any = None
+        self._references = [weakref.ref(each, on_death) for each in weights.values()]
+        self._stamp: object = None
+        self._statistics: list[Array] = []
+
+    def invalidate(self) -> None:
+        self._stamp = None
+
+    def observe(self, args: Sequence[Any]) -> None:
+        weights = list(map(args.__getitem__, self.places))
+        if self._stamp_of(weights) == self._stamp:
+            self.unchanged_calls += 1
+            return
+        if self.run is not None:  # packing may not pay for these weights, so wait longer next time
+            self.patience = min(4 * self.patience + 1, _MOST_PATIENCE)
+        self._statistics = [as_array(each) for each in weights if _may_be_statistics(each)]
+        self._stamp, self.unchanged_calls, self.run = self._stamp_of(weights), 0, None
+
+    def _stamp_of(self, weights: Sequence[torch.Tensor]) -> object:
+        contents = map(np.ndarray.tobytes, self._statistics)
+        return [*map(torch.Tensor.data_ptr, weights), *map(_version, weights), *contents]
+
+
+def _may_be_statistics(weight: torch.Tensor) -> bool:
+    """Batch norm writes its running statistics with no new version, so their contents are compared."""
+    return weight.ndim == 1 and not isinstance(weight, torch.nn.Parameter)
+
+
+def _can_be_watched(weight: torch.Tensor) -> bool:
+    """A tensor that was made in inference mode has no version."""
+    return not weight.is_inference() and not (weight.is_cuda and _may_be_statistics(weight))
+
+
+_weight_sets: weakref.WeakSet[_WeightSet] = weakref.WeakSet()
+
+
+def refresh() -> None:
+    """Make every compiled model read its weights again. Call it after writing to one through `.data`."""
+    for each in list(_weight_sets):
+        each.invalidate()
+
+
+def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Fused optimisers, and those that write through `.data`, leave their parameters' versions alone."""
+    for each in list(_weight_sets):
+        if any(not each.identities.isdisjoint(map(id, group["params"])) for group in optimizer.param_groups):
+            each.invalidate()
+
+
+register_optimizer_step_post_hook(_after_step)
+
+
+class Packing(Generic[Run]):
+    def __init__(self, places: Sequence[int], compile: Callable[[Mapping[int, torch.Tensor]], Run]) -> None:
+        """`compile` takes the arguments that are to be constants, by their places."""
+        self._places, self._compile = places, compile
+        self._sets: dict[tuple[int, ...], _WeightSet] = {}
+        self._unpacked: Run | None = None
+        self._has_been_called = False
+
+    def current(self, args: Sequence[Any]) -> Run:
+        key = tuple(map(id, map(args.__getitem__, self._places)))
+        weights = self._sets.get(key) or self._add(key, args)
+        weights.observe(args)
+        if weights.run is None and weights.unchanged_calls >= weights.patience:
+            # Holding the storage, and not the parameter, lets the parameter die with its module.
+            weights.run = self._compile({place: args[place].detach() for place in weights.places})
+        if (run := weights.run or self._unpacked) is None:
+            run = self._unpacked = self._compile({})
+        return run
+
+    def _add(self, key: tuple[int, ...], args: Sequence[Any]) -> _WeightSet:
+        """Only the first set is packed at once: later ones may be made anew for every call."""
+        sets, patience = self._sets, int(self._has_been_called)
+        sets[key] = _WeightSet(
+            {place: args[place] for place in self._places}, patience, lambda _: sets.pop(key, None)
+        )
+        _weight_sets.add(sets[key])
+        self._has_been_called = True
+        return sets[key]

@@ -1,0 +1,123 @@
+"""Cutting a graph into pieces for engines, and a Python function that calls them.
+
+That function also runs what can't be converted, and repeats the nodes that compute nothing: arithmetic on
+sizes, and views. So an engine's outputs are always whole tensors, and a result that is a view in PyTorch
+shares its memory here too.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from tensorkiln.autodiff import pull_back
+from tensorkiln.base.errors import Error
+from tensorkiln.frontends.torch.importer import ASSERTIONS, SYMBOLIC, Importer
+from tensorkiln.ir.leaves import input
+
+MakePiece = Callable[[fx.GraphModule, Sequence[int]], Callable[..., Any]]  # also given its weights' places
+FallBack = Callable[[str, Error], None]
+
+
+def partition(
+    module: fx.GraphModule, weights: Collection[fx.Node], make_piece: MakePiece, fall_back: FallBack
+) -> Callable[..., Any]:
+    refusals = _refusals(module)
+    for node, error in refusals.items():
+        if not _is_free(node) and node.target is not operator.getitem:
+            fall_back(str(node.target), error)
+    cut = _Cut(module, refusals.keys())
+    outer, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+    for step in sorted({cut.steps[node] for node in cut.outside}):
+        nodes = [node for node in module.graph.nodes if cut.steps[node] == step and node in cut.outside]
+        if results := [node for node in nodes if cut.is_in_engine(node)]:
+            inner, inputs = cut.piece(results)
+            piece = make_piece(inner, [place for place, node in enumerate(inputs) if node in weights])
+            call = outer.call_function(piece.__call__, tuple(copies[node] for node in inputs))  # type: ignore[operator]
+            for number, node in enumerate(results):
+                copies[node] = outer.call_function(operator.getitem, (call, number))
+        for node in nodes:
+            if node not in copies:
+                copies[node] = outer.node_copy(node, copies.__getitem__)
+    return fx.GraphModule(module, outer).forward
+
+
+def _refusals(module: fx.GraphModule) -> dict[fx.Node, Error]:
+    importer = Importer(pull_back, input("seed", (), "int64"))
+    inputs = module.graph.find_nodes(op="placeholder")
+    importer.walk(module, [importer.stand_in(node.name, node.meta.get("val")) for node in inputs])
+    return importer.refusals
+
+
+def _is_free(node: fx.Node) -> bool:
+    """Whether repeating it costs next to nothing."""
+    target = (node.all_input_nodes[0] if node.target is operator.getitem else node).target
+    if isinstance(target, torch._ops.OpOverload):
+        return target.is_view or str(target).startswith(("aten.sym_", "aten._local_scalar_dense"))
+    is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
+    return node.op == "get_attr" or (is_number and not isinstance(target, torch._ops.HigherOrderOperator))
+
+
+class _Cut:
+    """Where each node runs. Steps take turns: an even one runs in PyTorch, and an odd one is an engine."""
+
+    def __init__(self, module: fx.GraphModule, refused: Iterable[fx.Node]) -> None:
+        self._module, self._in_pytorch = module, set(refused)
+        self.steps: dict[fx.Node, int] = {}
+        latest = 0  # PyTorch's nodes keep their order, since they may draw random numbers or have effects
+        for node in module.graph.nodes:
+            sources = node.all_input_nodes
+            is_part = node.target is operator.getitem and sources[0] in self._in_pytorch
+            if is_part or node.op in ("placeholder", "output") or node.target in ASSERTIONS:
+                self._in_pytorch.add(node)
+            step = max((self.steps[each] for each in sources), default=0)
+            if node not in self._in_pytorch:
+                step += 0 if _is_free(node) else 1 - step % 2
+            elif is_part or _is_free(node) or node.op == "placeholder":
+                step += step % 2
+            else:
+                step = latest = max(latest, step + step % 2)
+            self.steps[node] = step
+        self.outside = self._needed_outside()
+
+    def is_in_engine(self, node: fx.Node) -> bool:
+        return node not in self._in_pytorch and not _is_free(node)
+
+    def _needed_outside(self) -> set[fx.Node]:
+        """The nodes whose values the Python function holds. An engine's step is known once later ones are."""
+        needed = set(self._in_pytorch)
+        for step in sorted(set(self.steps.values()), reverse=True):
+            nodes = [node for node in reversed(self._module.graph.nodes) if self.steps[node] == step]
+            for node in nodes:
+                if node in needed and not self.is_in_engine(node):
+                    needed.update(node.all_input_nodes)
+            needed.update(self._ancestry([x for x in nodes if x in needed and self.is_in_engine(x)])[1])
+        return needed
+
+    def _ancestry(self, results: Sequence[fx.Node]) -> tuple[list[fx.Node], list[fx.Node]]:
+        """The nodes of the piece that computes `results`, and its inputs."""
+        wanted, inside, inputs = set(results), [], []
+        for node in reversed(self._module.graph.nodes):
+            if node not in wanted:
+                continue
+            if node in self._in_pytorch or not (_is_free(node) or self.steps[node] == self.steps[results[0]]):
+                inputs.append(node)
+            else:
+                inside.append(node)
+                wanted.update(node.all_input_nodes)
+        return inside[::-1], inputs[::-1]
+
+    def piece(self, results: Sequence[fx.Node]) -> tuple[fx.GraphModule, list[fx.Node]]:
+        graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+        inside, inputs = self._ancestry(results)
+        for node in inputs:
+            copies[node] = graph.placeholder(node.name)
+            copies[node].meta = node.meta
+        for node in inside:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        graph.output([copies[node] for node in results])
+        return fx.GraphModule(self._module, graph), inputs

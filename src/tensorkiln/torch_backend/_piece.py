@@ -1,0 +1,113 @@
+"""A graph that converts whole, as a function of PyTorch tensors that runs an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from tensorkiln import ops
+from tensorkiln.autodiff import pull_back
+from tensorkiln.base.errors import Error, UnsupportedError
+from tensorkiln.driver import api
+from tensorkiln.frontends.torch.importer import SYMBOLIC, Importer
+from tensorkiln.frontends.torch.sizes import is_size
+from tensorkiln.frontends.torch.tensors import as_array, as_constant, as_tensor, inverse, memory_order
+from tensorkiln.ir import Graph, Value
+from tensorkiln.ir.leaves import input
+from tensorkiln.torch_backend._packing import Packing
+from tensorkiln.torch_backend._partition import FallBack
+
+Run = Callable[[Sequence[Any]], Sequence[torch.Tensor]]
+Feed = Callable[[Sequence[Any]], Any]  # makes one of the engine's inputs from the piece's arguments
+
+
+class Piece:
+    """It is compiled when first called, since only then are its weights at hand."""
+
+    def __init__(
+        self, module: fx.GraphModule, weights: Sequence[int], *, threads: int, fall_back: FallBack
+    ) -> None:
+        self._module, self._threads, self._fall_back = module, threads, fall_back
+        self._examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        self._packing = Packing(
+            [place for place in weights if _is_fixed(self._examples[place])], self._compile
+        )
+
+    def __call__(self, *args: Any) -> Sequence[torch.Tensor]:
+        return self._packing.current(args)(args)
+
+    def _compile(self, constants: Mapping[int, torch.Tensor]) -> Run:
+        try:
+            return self._engine(constants)
+        except Error as error:
+            self._fall_back("a whole graph", error)
+            return lambda args: self._module(*args)
+
+    def _engine(self, constants: Mapping[int, torch.Tensor]) -> Run:
+        importer, feeds = Importer(pull_back, seed := input("#seed", (), "int64")), dict[Value, Feed]()
+        given: dict[int, Any] = {place: ops.constant(as_constant(x)) for place, x in constants.items()}
+        nodes = enumerate(self._module.graph.find_nodes(op="placeholder"))
+        for place, node in sorted(nodes, key=lambda each: _turn(self._examples[each[0]])):
+            if place not in given:
+                given[place] = _declare(importer, node.name, self._examples[place], place, feeds)
+        results = importer.walk(self._module, [given[place] for place in sorted(given)])
+        for error in importer.refusals.values():
+            raise error
+        if importer.draws:
+            feeds[seed] = lambda args: torch.randint(2**62, ()).numpy()
+        examples = [node.meta["val"] for node in self._module.graph.output_node().args[0]]  # type: ignore[union-attr]
+        orders = list(map(memory_order, examples))
+        outputs = {
+            str(n): ops.permute_dims(*pair) for n, pair in enumerate(zip(results, orders, strict=True))
+        }
+        engine = api.compile(Graph(list(feeds), outputs), target=_target(examples), threads=self._threads)
+        layouts = [(inverse(order), example.device) for order, example in zip(orders, examples, strict=True)]
+        execute, readers = engine._execute, list(feeds.values())
+
+        def run(args: Sequence[Any]) -> list[torch.Tensor]:
+            arrays = execute([read(args) for read in readers], None)
+            return [as_tensor(array, *layout) for array, layout in zip(arrays, layouts, strict=True)]
+
+        return run
+
+
+def _is_fixed(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and all(isinstance(size, int) for size in example.shape)
+
+
+def _turn(example: Any) -> tuple[bool, bool]:
+    """Sizes that are formulas come after their symbols, and a tensor's size needs no input of its own."""
+    sizes = example.shape if isinstance(example, torch.Tensor) else [example]
+    has_formula = any(isinstance(each, torch.SymInt) and not each.node.expr.is_Atom for each in sizes)
+    return has_formula, not isinstance(example, torch.Tensor)
+
+
+def _target(results: Sequence[torch.Tensor]) -> str:
+    gpus = {each.device.index for each in results if each.is_cuda}
+    if gpus and gpus != {torch.cuda.current_device()}:
+        raise UnsupportedError("an engine runs only on the current GPU")
+    return "cuda" if gpus else "cpu"
+
+
+def _declare(importer: Importer, name: str, example: Any, place: int, feeds: dict[Value, Feed]) -> Any:
+    """The value of the argument at `place`. Adds to `feeds` the input that it needs, if any."""
+    if isinstance(example, torch.Tensor):
+        # With its axes in the order of memory, a transposed or channels-last tensor needs no copy.
+        stored = importer.declare(name, example, order := memory_order(example))
+        if example.is_cuda:
+            feeds[stored] = lambda args: args[place].detach().permute(order).contiguous()
+        else:
+            feeds[stored] = lambda args: as_array(args[place]).transpose(order)
+        return ops.permute_dims(stored, inverse(order))
+    if is_size(example) and (size := importer.sizes.find(example)) is not None:
+        return size
+    value = importer.stand_in(name, example)
+    if is_size(example):  # it comes as the length of an empty tensor
+        feeds[input(name, (value, 0), "bool")] = lambda args: np.empty((args[place], 0), bool)
+    elif isinstance(example, SYMBOLIC):
+        feeds[value] = lambda args: np.array(args[place], value.dtype)
+    return value
