@@ -48,6 +48,8 @@ def limits_of(scheduled: Schedule) -> list[Limit]:
         for check in _checks(body):
             alike.setdefault(check.condition.symbols, []).append(check)
         for symbols, checks in alike.items():
+            if symbols and all(symbol.name.startswith("#") for symbol in symbols):
+                continue  # sizes from data are not the caller's to choose
             found = _on_one_size(checks, *symbols) if len(symbols) == 1 else _on_several(checks, [*symbols])
             limits += [each._replace(within=within) for each in found]
     return [*limits, *_index_limits(scheduled.derivations[0].fusion.graph)]
