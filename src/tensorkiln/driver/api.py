@@ -16,7 +16,7 @@ from tensorkiln.driver import engine_file
 from tensorkiln.driver.backends import backend_for
 from tensorkiln.driver.engine import Engine
 from tensorkiln.driver.files import PathLike, mapped
-from tensorkiln.driver.pipeline import Progress, build, refusing_deep_nesting
+from tensorkiln.driver.pipeline import Progress, build, quietly, refusing_deep_nesting
 from tensorkiln.ir import Graph
 from tensorkiln.ir.specialize import specialize
 from tensorkiln.passes.precision import PRECISIONS, lower_precision
@@ -59,7 +59,7 @@ def compile(
     shapes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
     precision: str | None = None,
-    _progress: Progress = lambda step, done, total: None,
+    _progress: Progress = quietly,
 ) -> Engine:
     """Compile a model into an engine that serves every input size.
 
@@ -86,7 +86,7 @@ def load(
     target: str | None = None,
     threads: int | None = None,
     recompile: bool = False,
-    _progress: Progress = lambda step, done, total: None,
+    _progress: Progress = quietly,
 ) -> Engine:
     """Open a file that `Engine.save` wrote. It is compiled again if its code doesn't suit this machine,
     this release or `target`.
