@@ -68,6 +68,7 @@ def reductions(x, y):
 
 def norms(x, y):
     yield from (F.layer_norm(x, (16,), y[0], y[1]), F.group_norm(image(x), 2), F.rms_norm(x, (16,)))
+    yield torch._weight_norm(x, y[:1], 1)
 
 
 def convolutions(x, y):

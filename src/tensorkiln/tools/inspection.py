@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorkiln.base.errors import Error, UnsupportedError
+from tensorkiln.base.errors import Error
+from tensorkiln.base.extras import require
 from tensorkiln.driver import api
 from tensorkiln.driver.backends import backend_for, can_run
 from tensorkiln.driver.descriptions import types_of
@@ -68,11 +69,24 @@ def inspect(path: Path, shapes: Shapes, progress: Progress) -> Inspection:
         return _derived(found, lambda: api.graph_of(graph, shapes, {}, None), progress)
     if is_onnx(path):
         return _inspect_onnx(path, shapes, progress)
-    try:
-        graph = api.graph_of(path, shapes, {}, None)
-    except UnsupportedError as error:
-        return replace(_counted(census_of_graph(Graph([], {}), "PyTorch program")), refusal=str(error))
-    return _derived(_counted(census_of_graph(graph, "PyTorch program")), lambda: graph, progress)
+    return _inspect_exported(path, shapes, progress)
+
+
+def _inspect_exported(path: Path, shapes: Shapes, progress: Progress) -> Inspection:
+    require("torch", extra="torch", users=".pt2 files")
+    from tensorkiln.frontends.torch.exported import UnsupportedNodesError, load_program
+    from tensorkiln.tools.torch_census import census_of_program
+
+    program, gaps = load_program(path), list[Gap]()
+
+    def read() -> Graph:
+        try:
+            return api.graph_of(program, shapes, {}, None)
+        except UnsupportedNodesError as error:
+            gaps.extend(map(Gap._make, error.places.items()))
+            raise
+
+    return replace(_derived(_counted(census_of_program(program)), read, progress), unsupported=gaps)
 
 
 def _inspect_onnx(path: Path, shapes: Shapes, progress: Progress) -> Inspection:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.utils import _pytree as trees
@@ -25,6 +24,10 @@ from tensorkiln.frontends.torch.tensors import as_constant
 from tensorkiln.ir import Graph, Value
 
 _SHOWN_NODES = 5
+
+
+class UnsupportedNodesError(UnsupportedError):
+    places: dict[str, list[str]]  # all of them, by reason, where the message shows only a few
 
 
 def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
@@ -62,7 +65,7 @@ def import_program(original: ExportedProgram, pull_back: PullBack) -> Graph:
     ]
     results = importer.walk(program.graph_module, given)
     if importer.refusals:
-        raise UnsupportedError(_listed(importer.refusals))
+        raise _refusal(importer.refusals.values())
     return _graph(program, inputs, results)
 
 
@@ -84,16 +87,18 @@ def _weight(program: ExportedProgram, spec: InputSpec) -> Value:
     return ops.constant(as_constant(stored.clone()))  # a copy, since the model may be trained further
 
 
-def _listed(refusals: Mapping[fx.Node, Error]) -> str:
+def _refusal(refusals: Iterable[Error]) -> UnsupportedNodesError:
     places: dict[str, list[str]] = {}
-    for error in refusals.values():
+    for error in refusals:
         reason, _, place = str(error).rpartition("\nin ")
         places.setdefault(reason, []).append(place)
     lines = ["the program uses what tensorkiln doesn't support:"]
     for reason, each in places.items():
         more = [f"{len(each) - _SHOWN_NODES} more"] * (len(each) > _SHOWN_NODES)
         lines.append(f"  {reason}: {', '.join([*each[:_SHOWN_NODES], *more])}")
-    return "\n".join(lines)
+    refusal = UnsupportedNodesError("\n".join(lines))
+    refusal.places = places
+    return refusal
 
 
 def _graph(program: ExportedProgram, inputs: Mapping[str, Value], results: Sequence[Any]) -> Graph:

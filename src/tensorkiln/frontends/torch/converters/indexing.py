@@ -11,16 +11,11 @@ from tensorkiln.base import dtypes
 from tensorkiln.frontends.torch.converters.arguments import with_an_axis
 from tensorkiln.frontends.torch.registry import converts
 from tensorkiln.ir import Value
+from tensorkiln.ops._indexing import look_up, without_wrapping
 from tensorkiln.ops._operands import cast
 from tensorkiln.symbolic import Size, product
 
 _COMBINERS = {"sum": "sum", "prod": "prod", "amax": "max", "amin": "min"}
-
-
-def _never_negative(indices: Value) -> Value:
-    """Ours would count from the end, where PyTorch's are errors. This sends them out of range."""
-    indices = cast(indices, dtypes.int64)
-    return ops.where(indices < 0, 2**63 - 1, indices)
 
 
 def _masks_as_bools(indices: Sequence[Value | None]) -> list[Value | None]:
@@ -29,17 +24,19 @@ def _masks_as_bools(indices: Sequence[Value | None]) -> list[Value | None]:
 
 @converts("embedding")
 def embedding(table: Value, indices: Value, *for_gradients: object) -> Value:
-    return ops.take(table, _never_negative(indices), axis=0)
+    return look_up(table, indices)
 
 
 @converts("index_select")
 def index_select(x: Value, axis: int, indices: Value) -> Value:
-    return ops.take(with_an_axis(x), _never_negative(ops.flatten(indices)), axis=axis)
+    x = with_an_axis(x)
+    return ops.take(x, without_wrapping(ops.flatten(indices), x.shape[axis]), axis=axis)
 
 
 @converts("gather")
 def gather(x: Value, axis: int, indices: Value, sparse_grad: bool) -> Value:
-    return ops.gather(with_an_axis(x), axis, _never_negative(with_an_axis(indices)))
+    x = with_an_axis(x)
+    return ops.gather(x, axis, without_wrapping(with_an_axis(indices), x.shape[axis]))
 
 
 @converts("index.Tensor", "_unsafe_index.Tensor")
@@ -72,7 +69,7 @@ def index_put(x: Value, indices: Sequence[Value | None], new: Value, accumulate:
 def _scatter(x: Value, axis: int, indices: Value, new: Any, combine: str) -> Value:
     x, indices, new = with_an_axis(x), with_an_axis(indices), cast(new, x.dtype)
     new = new[tuple(map(slice, indices.shape))] if new.ndim else ops.broadcast_to(new, indices.shape)
-    return ops.scatter(x, axis, _never_negative(indices), new, combine)
+    return ops.scatter(x, axis, without_wrapping(indices, x.shape[axis]), new, combine)
 
 
 @converts("scatter.src", "scatter.value")

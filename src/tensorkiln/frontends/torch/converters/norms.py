@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.frontends.torch.registry import converts
+from tensorkiln.frontends.torch.converters.arguments import apart
+from tensorkiln.frontends.torch.registry import PullBack, converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._operands import widened
 from tensorkiln.symbolic import Size
@@ -51,3 +52,13 @@ def batch_norm(
     eps: float,
 ) -> list[Value | None]:
     return [ops.batch_norm(x, mean, variance, weight, bias, eps), None, None]
+
+
+@converts("_weight_norm_interface_backward")
+def weight_norm_gradients(
+    gradient: Value, direction: Value, length: Value, norms: Value, axis: int, *, pull_back: PullBack
+) -> list[Value]:
+    direction, length = apart(direction, length)
+    others = tuple(each for each in range(direction.ndim) if each != axis)
+    weight = direction * length * ops.rsqrt(ops.sum(direction * direction, axis=others, keepdims=True))
+    return pull_back([weight], [direction, length], [gradient])
