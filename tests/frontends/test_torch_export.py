@@ -127,3 +127,8 @@ def test_branches_and_loops():
     engine = tk.compile(exported(forward, torch.ones(3), dynamic=[{0: Dim.DYNAMIC}]))
     assert [each.tolist() for each in engine(torch.ones(2))] == [[95, 95], 5]
     assert [each.tolist() for each in engine(-torch.ones(5) * 9)] == [[29] * 5, 1]
+
+
+def test_an_engine_takes_bfloat16_tensors():
+    x = torch.tensor([1.5, -3.0], dtype=torch.bfloat16)
+    assert tk.compile(exported(lambda self, x: x * 2, x))(x).tolist() == [3, -6]

@@ -66,3 +66,20 @@ def test_an_exported_model_serves_other_sizes(name):
     for batch in (2, 5):
         x = example(name, batch)
         np.testing.assert_allclose(engine(x), model(x).detach(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+@torch.no_grad()
+def test_the_fused_layers_of_torch_nn(options):
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval()
+    x, padding = torch.randn(3, 5, 16), torch.arange(5) >= torch.tensor([[5], [2], [3]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def function(x):
+        attended = layer.self_attn(x, x, x, key_padding_mask=padding)
+        return layer(x, src_key_padding_mask=padding), layer(x, causal), attended
+
+    compiled = torch.compile(function, backend="tensorkiln", options={"strict": True})
+    torch.testing.assert_close(compiled(x), function(x))

@@ -26,6 +26,7 @@ def arithmetic(x, y):
 def promotion(x, y):
     yield from ((x > 0) + y, (x * 9).int() // 2, (x * 9).long() / 4, (x > 0) * (y < 0), (x * 9).int() << 2)
     yield from (x.half() * 1e-3, x.detach().view(torch.int32), (x > 0).sum(0), x.double() + y[0, 0])
+    yield torch.add(x > 0, y > 0, alpha=False)
 
 
 def views(x, y):

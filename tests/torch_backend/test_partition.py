@@ -139,6 +139,18 @@ def test_dropout_follows_the_seed_and_its_gradient_follows_the_mask():
     assert_close(torch.autograd.grad(first.sum(), x)[0], first.detach().sum(0))
 
 
+@pytest.mark.filterwarnings("ignore::tensorkiln.torch_backend.FallbackWarning")
+def test_checkpointed_dropout_is_recomputed_with_the_same_mask():
+    def function(x):
+        return torch.utils.checkpoint.checkpoint(
+            lambda x: nn.functional.dropout(x).square(), x, use_reentrant=False
+        )
+
+    x = torch.ones(50, requires_grad=True)
+    y = torch.compile(function, backend="tensorkiln")(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y.detach())
+
+
 def test_random_tensors_have_pytorchs_distributions():
     def function(x):
         uniform, normal = torch.rand_like(x), torch.randn(x.shape)

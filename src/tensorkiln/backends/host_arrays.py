@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from tensorkiln.base.dtypes import Array
+from tensorkiln.base.dtypes import Array, bfloat16
 from tensorkiln.base.errors import ArgumentError, InvalidValueError
 
 DLPACK_CUDA = 2  # DLPack's number for the kind of device
@@ -55,6 +56,8 @@ def _as_numpy(value: Any) -> Array:
     if not hasattr(value, "__dlpack__"):
         raise ArgumentError(f"a NumPy array or a DLPack tensor is needed, not {type(value).__name__}")
     try:
+        if str(getattr(value, "dtype", None)) == "torch.bfloat16":  # which NumPy's DLPack lacks
+            return np.from_dlpack(value.view(sys.modules["torch"].int16)).view(bfloat16)
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"the tensor can't be read through DLPack: {error}") from None

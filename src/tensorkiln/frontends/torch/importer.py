@@ -114,6 +114,8 @@ class Importer:
     def _convert(self, node: fx.Node) -> Any:
         target: Any = node.target
         example: Any = node.meta.get("val")
+        if any(each in self.refusals and each.meta.get("val") is None for each in node.all_input_nodes):
+            raise UnsupportedError("PyTorch has not recorded the type of an operand")
         args, kwargs = self._looked_up((node.args, node.kwargs))
         for tensor in trees.tree_leaves((args, kwargs, example)):
             if isinstance(tensor, torch.Tensor):

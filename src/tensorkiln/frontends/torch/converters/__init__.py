@@ -12,4 +12,5 @@ from tensorkiln.frontends.torch.converters import (  # noqa: F401
     products,
     random,
     reductions,
+    transformers,
 )

@@ -75,7 +75,7 @@ def scaled(x: Value, factor: Any) -> Value:
 @converts("add")
 def add(a: Operand, b: Operand, alpha: Any, *, dtype: DType) -> Value:
     a, b = widened(dtype, a, b)
-    return a | b if dtype == dtypes.bool_ else a + scaled(b, alpha)
+    return a | (b & bool(alpha)) if dtype == dtypes.bool_ else a + scaled(b, alpha)
 
 
 @converts("sub")
@@ -88,6 +88,12 @@ def subtract(a: Operand, b: Operand, alpha: Any, *, dtype: DType) -> Value:
 def multiply(a: Operand, b: Operand, *, dtype: DType) -> Value:
     a, b = widened(dtype, a, b)
     return a & b if dtype == dtypes.bool_ else a * b
+
+
+@converts("prims::fma")
+def multiply_add(a: Operand, b: Operand, c: Operand, *, dtype: DType) -> Value:
+    a, b, c = widened(dtype, a, b, c)
+    return a * b + c
 
 
 @converts("div")
