@@ -93,6 +93,26 @@ def test_sizes_off_the_traced_path_are_refused():
             engine(torch.ones(shape))
 
 
+@pytest.mark.parametrize(
+    "forward", [lambda self, x: x.shape[0] if x.shape[0] > 4 else 0, lambda self, x: x.squeeze().sum(0)]
+)
+def test_sizes_as_results_and_squeezed_axes_are_guarded_too(forward):
+    engine = tk.compile(exported(forward, torch.ones(6, 3), dynamic=[{0: Dim.AUTO}]))
+    assert engine(torch.ones(7, 3)).max() == 7
+    with pytest.raises(tk.Error, match="x_0 must be at least"):
+        engine(torch.ones(1, 3))
+
+
+def test_numbers_at_the_edge_of_a_dtype():
+    def forward(self, x, y):
+        wrapped = [x + 300, x & -2, x == -1, x.masked_fill(x > 1, -1), torch.full_like(x, -1)]
+        return *wrapped, x.add(x, alpha=-1), x.long() + 2**63, x.bool().sign(), y**0.5, y**-0.5
+
+    args = torch.tensor([0, 1, 255], dtype=torch.uint8), torch.tensor([-torch.inf, -0.0, 4])
+    found = tk.compile(exported(forward, *args))(*args)
+    torch.testing.assert_close(list(map(torch.from_numpy, found)), forward(None, *args), equal_nan=True)
+
+
 def test_a_size_that_is_a_formula():
     def forward(self, x):
         return x[1:].reshape(-1, 2).squeeze(1), x.shape[0] // 2

@@ -24,7 +24,7 @@ from tensorkiln.ir.leaves import input
 from tensorkiln.ir.node import attribute_to
 from tensorkiln.ops._operands import cast
 from tensorkiln.ops._requirements import requiring
-from tensorkiln.symbolic import Condition
+from tensorkiln.symbolic import Condition, Expr
 
 aten = torch.ops.aten
 ASSERTIONS = frozenset({aten._assert_scalar.default, aten._assert_async.msg, aten._assert_async.default})
@@ -36,6 +36,7 @@ HINTS = frozenset(
     }
 )
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_NUMBERS = (int, float, Expr, Condition)
 _IMPLIED = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"})
 
 
@@ -72,7 +73,7 @@ class Importer:
             return example
 
     def walk(self, module: fx.GraphModule, given: Sequence[Any], outer_conditions: int = 0) -> list[Any]:
-        """The module's results, from the values of its placeholders.
+        """The module's results, with numbers as scalars, from the values of its placeholders.
 
         The conditions so far go onto those results, apart from the first few, which are an outer graph's.
         """
@@ -88,6 +89,7 @@ class Importer:
                 self.refusals[node], result = error, self.stand_in(node.name, node.meta.get("val"))
             self._values[node] = result
         results = trees.tree_leaves(self._looked_up(module.graph.output_node().args))
+        results = [numbers.as_scalar(x) if isinstance(x, _NUMBERS) else x for x in results]
         while len(self.sizes.conditions) > outer_conditions:
             condition, complaint = self.sizes.conditions.pop()
             results = [requiring(x, condition, complaint) if isinstance(x, Value) else x for x in results]

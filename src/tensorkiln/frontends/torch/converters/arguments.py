@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorkiln import ops
+from tensorkiln.base import dtypes
+from tensorkiln.base.dtypes import DType
 from tensorkiln.ir import Value
+from tensorkiln.ops._operands import Operand, cast
 
 Ints = Sequence[int]
+
+
+def in_dtype(x: Operand, dtype: DType) -> Value:
+    """A Python integer that doesn't fit wraps around, so -1 is 255 as a uint8."""
+    if isinstance(x, int) and dtype in dtypes.INTEGERS:
+        return ops.constant(np.array(x % 2**64, np.uint64).astype(dtype))
+    return cast(x, dtype)
 
 
 def with_an_axis(x: Value) -> Value:

@@ -8,6 +8,7 @@ from typing import Any
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
+from tensorkiln.frontends.torch.converters.arguments import in_dtype
 from tensorkiln.frontends.torch.registry import converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._operands import cast
@@ -16,12 +17,12 @@ from tensorkiln.symbolic import Size, product
 
 @converts("full", "full_like", "fill.Scalar")
 def full(model: object, fill: Any, *, dtype: DType, shape: Sequence[Size]) -> Value:
-    return ops.full(shape, fill, dtype=dtype)
+    return ops.full(shape, in_dtype(fill, dtype), dtype=dtype)
 
 
 @converts("scalar_tensor")
 def scalar(number: Any, *, dtype: DType) -> Value:
-    return ops.asarray(number, dtype=dtype)
+    return in_dtype(number, dtype)
 
 
 @converts(

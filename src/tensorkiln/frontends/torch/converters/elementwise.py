@@ -9,6 +9,7 @@ from typing import Any
 from tensorkiln import ops
 from tensorkiln.base import dtypes
 from tensorkiln.base.dtypes import DType
+from tensorkiln.frontends.torch.converters.arguments import in_dtype
 from tensorkiln.frontends.torch.registry import converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._operands import Operand, cast
@@ -16,7 +17,7 @@ from tensorkiln.ops._operands import Operand, cast
 _SAME_NAME = """
 abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift
 bitwise_xor ceil copysign cos cosh erf exp expm1 floor floor_divide fmod hardsigmoid hardswish hypot log
-log10 log1p log2 logaddexp maximum minimum mish nextafter pow reciprocal relu remainder round rsqrt sigmoid
+log10 log1p log2 logaddexp maximum minimum mish nextafter reciprocal relu remainder round rsqrt sigmoid
 silu sin sinh sqrt tan tanh trunc
 """
 _IN_RESULT_DTYPE: dict[str, Callable[..., Value]] = {
@@ -30,7 +31,7 @@ _IN_RESULT_DTYPE: dict[str, Callable[..., Value]] = {
     "bitwise_not": ops.bitwise_invert,
     "max.other": ops.maximum,
     "min.other": ops.minimum,
-    "sign": lambda x: ops.where(ops.isnan(x), 0, ops.sign(x)),
+    "sign": lambda x: x if x.dtype == dtypes.bool_ else ops.where(ops.isnan(x), 0, ops.sign(x)),
 }
 _COMPARISONS: dict[str, Callable[..., Value]] = {
     "eq": ops.equal,
@@ -45,7 +46,7 @@ _AS_THEY_COME = "isnan isinf logical_not logical_and logical_or logical_xor sign
 
 def widened(dtype: DType, *operands: Operand) -> list[Value]:
     """Halves are computed in float32, where a Python number keeps its digits."""
-    return [cast(x, dtypes.computed_as(dtype)) for x in operands]
+    return [in_dtype(x, dtypes.computed_as(dtype)) for x in operands]
 
 
 def _register() -> None:
@@ -55,7 +56,7 @@ def _register() -> None:
         return lambda a, b, *, dtype: function(*widened(dtype, a, b))
 
     def comparison(function: Callable[..., Value]) -> Callable[..., Value]:
-        return lambda a, b, *, common: function(cast(a, common), cast(b, common))
+        return lambda a, b, *, common: function(in_dtype(a, common), in_dtype(b, common))
 
     for name, function in _IN_RESULT_DTYPE.items():
         converts(name)(in_result_dtype(function, len(inspect.signature(function).parameters)))
@@ -69,7 +70,7 @@ _register()
 
 
 def scaled(x: Value, factor: Any) -> Value:
-    return x if not isinstance(factor, Value) and factor == 1 else x * cast(factor, x.dtype)
+    return x if not isinstance(factor, Value) and factor == 1 else x * in_dtype(factor, x.dtype)
 
 
 @converts("add")
@@ -102,6 +103,14 @@ def divide(a: Operand, b: Operand, rounding: str | None = None, *, dtype: DType)
     if rounding == "trunc":
         return ops.trunc(a / b) if dtype in dtypes.FLOATS else ops.trunc_divide(a, b)
     return a // b if rounding == "floor" else a / b
+
+
+@converts("pow")
+def power(base: Operand, exponent: Operand, *, dtype: DType) -> Value:
+    """PyTorch takes a square root where it can, which differs from a power at -inf and at -0."""
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return (ops.sqrt if exponent > 0 else ops.rsqrt)(*widened(dtype, base))
+    return ops.pow(*widened(dtype, base, exponent))
 
 
 @converts("where.self")

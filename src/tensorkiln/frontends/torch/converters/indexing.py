@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorkiln import ops
 from tensorkiln.base import dtypes
-from tensorkiln.frontends.torch.converters.arguments import with_an_axis
+from tensorkiln.frontends.torch.converters.arguments import in_dtype, with_an_axis
 from tensorkiln.frontends.torch.registry import converts
 from tensorkiln.ir import Value
 from tensorkiln.ops._indexing import look_up, without_wrapping
@@ -67,7 +67,7 @@ def index_put(x: Value, indices: Sequence[Value | None], new: Value, accumulate:
 
 
 def _scatter(x: Value, axis: int, indices: Value, new: Any, combine: str) -> Value:
-    x, indices, new = with_an_axis(x), with_an_axis(indices), cast(new, x.dtype)
+    x, indices, new = with_an_axis(x), with_an_axis(indices), in_dtype(new, x.dtype)
     new = new[tuple(map(slice, indices.shape))] if new.ndim else ops.broadcast_to(new, indices.shape)
     return ops.scatter(x, axis, without_wrapping(indices, x.shape[axis]), new, combine)
 

@@ -16,10 +16,12 @@ from tensorkiln.frontends.torch.converters.arguments import with_an_axis
 from tensorkiln.frontends.torch.registry import converts
 from tensorkiln.frontends.torch.tensors import inverse, memory_order
 from tensorkiln.ir import Value
+from tensorkiln.ir.leaves import as_list
 from tensorkiln.ops._axes import along
 from tensorkiln.ops._operands import cast
+from tensorkiln.ops._requirements import requiring
 from tensorkiln.ops._views import sliding_windows
-from tensorkiln.symbolic import Size, maximum
+from tensorkiln.symbolic import Size, any_of, at_least, equal, maximum
 
 _NO_END = 2**63 - 1
 
@@ -37,8 +39,21 @@ def reshape(x: Value, shape: Sequence[Size]) -> Value:
     return ops.reshape(x, shape)
 
 
-@converts("squeeze", "unsqueeze")
+@converts("squeeze")
+def squeeze(
+    x: Value, axes: int | Sequence[int] | None = None, *, shape: Sequence[Size], traced: torch.Tensor
+) -> Value:
+    """PyTorch keeps a dynamic axis when it traces, with no guard, but would drop it at a size of 1."""
+    for axis in range(x.ndim) if axes is None or not x.ndim else as_list(axes):
+        if isinstance(size := traced.shape[axis], torch.SymInt) and size.node.hint not in (None, 1):
+            stays = any_of(at_least(x.shape[axis], 2), equal(x.shape[axis], 0))
+            x = requiring(x, stays, "squeeze was traced as keeping this axis")
+    return with_other_unit_axes(x, shape=shape)
+
+
+@converts("unsqueeze")
 def with_other_unit_axes(x: Value, *axes: object, shape: Sequence[Size]) -> Value:
+    """`shape`, but in the sizes that `x` has: PyTorch may write them as other formulas."""
     kept = iter(size for size in x.shape if size != 1)
     return ops.reshape(x, [1 if size == 1 else next(kept, size) for size in shape])
 
