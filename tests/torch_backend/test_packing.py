@@ -33,7 +33,8 @@ CHANGES = {
     "in place": lambda model: model[0].weight.mul_(2),
     "new storage": lambda model: setattr(model[0].weight, "data", torch.randn(32, 16)),
     "new parameter": lambda model: setattr(model[0], "weight", nn.Parameter(torch.randn(32, 16))),
-    "through data": lambda model: (model[0].weight.data.add_(1), torch_backend.refresh()),
+    "through data": lambda model: model[0].weight.data.add_(1),
+    "one row through data": lambda model: (model[0].weight.data[0].add_(1), torch_backend.refresh()),
     "fused optimiser": step_fused_optimizer,
     "running statistics": lambda model: (model.train()(torch.randn(9, 16) + 5), model.eval()),
 }
@@ -50,6 +51,15 @@ def test_changed_weights_are_packed_again(change, engines):
     for _ in range(3):
         assert_close(compiled(x), model(x))
     assert packed(engines) == [True, False, True]
+
+
+@torch.no_grad()
+def test_weights_that_are_parts_of_one_vector_follow_it():
+    model, x, vector = nn.Linear(16, 32), torch.randn(4, 16), torch.randn(17 * 32)
+    compiled = torch.compile(model, backend="tensorkiln")
+    for _ in range(2):
+        nn.utils.vector_to_parameters(vector.mul_(0.5), model.parameters())
+        assert_close(compiled(x), model(x))
 
 
 @torch.no_grad()

@@ -106,6 +106,34 @@ def test_an_input_is_changed_in_place():
     assert x.sum(0).tolist() == [2, 0, 2, 0]
 
 
+def test_strides_into_a_tensor_with_gaps():
+    def function(x):
+        x[1:] += 1
+        return x.as_strided((2,), (1,)) * 2
+
+    ours, theirs = (torch.arange(48.0).view(6, 8)[1:, ::2] for _ in range(2))
+    with pytest.warns(FallbackWarning, match="fill its storage"):
+        assert_close(torch.compile(function, backend="tensorkiln")(ours), function(theirs))
+
+
+def test_each_trip_of_a_loop_draws_new_numbers():
+    def function(x):
+        start = torch.tensor(0), x, x + 1
+        return torch.while_loop(
+            lambda n, *_: n < 2, lambda n, a, b: (n + 1, torch.rand_like(a), a + 0), start
+        )
+
+    with pytest.warns(FallbackWarning, match="random"):
+        _, last, previous = torch.compile(function, backend="tensorkiln", fullgraph=True)(torch.zeros(4))
+    assert not torch.equal(last, previous)
+
+
+def test_the_seed_ignores_the_default_device():
+    x = torch.ones(4)
+    with torch.device("meta"):
+        assert strictly(nn.Dropout())(x).is_cpu
+
+
 def test_python_numbers_that_change():
     def function(x, shift, scale):
         return x.roll(shift, 0)[:shift] * scale + shift

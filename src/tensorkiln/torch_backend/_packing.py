@@ -6,6 +6,7 @@ modules, as when a transformer's layers are compiled one by one, so each set of 
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
@@ -21,6 +22,7 @@ from tensorkiln.frontends.torch.tensors import as_array
 Run = TypeVar("Run")
 
 _MOST_PATIENCE = 1024  # calls
+_SAMPLE_LENGTH = 16  # elements
 _version = attrgetter("_version")
 
 
@@ -37,7 +39,7 @@ class _WeightSet:
         self.run: Any = None
         self._references = [weakref.ref(each, on_death) for each in weights.values()]
         self._stamp: object = None
-        self._statistics: list[Array] = []
+        self._samples: list[Array] = []
 
     def invalidate(self) -> None:
         self._stamp = None
@@ -49,16 +51,30 @@ class _WeightSet:
             return
         if self.run is not None:  # packing may not pay for these weights, so wait longer next time
             self.patience = min(4 * self.patience + 1, _MOST_PATIENCE)
-        self._statistics = [as_array(each) for each in weights if _may_be_statistics(each)]
+        self._samples = [_sample(each) for each in weights if not each.is_cuda]
         self._stamp, self.unchanged_calls, self.run = self._stamp_of(weights), 0, None
 
     def _stamp_of(self, weights: Sequence[torch.Tensor]) -> object:
-        contents = map(np.ndarray.tobytes, self._statistics)
+        contents = map(np.ndarray.tobytes, self._samples)
         return [*map(torch.Tensor.data_ptr, weights), *map(_version, weights), *contents]
 
 
+def _sample(weight: torch.Tensor) -> Array:
+    """A view of the elements that are compared at every call.
+
+    A write through `.data`, or to the vector given to `vector_to_parameters`, makes no new version. It
+    nearly always changes the whole weight, so a few elements show it. The first row may be padding.
+    """
+    array = as_array(weight)
+    if _may_be_statistics(weight) or array.size <= _SAMPLE_LENGTH:
+        return array
+    if array.flags.c_contiguous:
+        array = array.reshape(-1)[array.size // 2 :]
+    return array[(*(size // 2 for size in array.shape[:-1]), slice(_SAMPLE_LENGTH))]
+
+
 def _may_be_statistics(weight: torch.Tensor) -> bool:
-    """Batch norm writes its running statistics with no new version, so their contents are compared."""
+    """Batch norm writes its running statistics with no new version, so all of them are compared."""
     return weight.ndim == 1 and not isinstance(weight, torch.nn.Parameter)
 
 
@@ -68,17 +84,23 @@ def _can_be_watched(weight: torch.Tensor) -> bool:
 
 
 _weight_sets: weakref.WeakSet[_WeightSet] = weakref.WeakSet()
+_weight_sets_lock = threading.Lock()
+
+
+def _all_weight_sets() -> list[_WeightSet]:
+    with _weight_sets_lock:
+        return list(_weight_sets)
 
 
 def refresh() -> None:
     """Make every compiled model read its weights again. Call it after writing to one through `.data`."""
-    for each in list(_weight_sets):
+    for each in _all_weight_sets():
         each.invalidate()
 
 
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     """Fused optimisers, and those that write through `.data`, leave their parameters' versions alone."""
-    for each in list(_weight_sets):
+    for each in _all_weight_sets():
         if any(not each.identities.isdisjoint(map(id, group["params"])) for group in optimizer.param_groups):
             each.invalidate()
 
@@ -93,8 +115,13 @@ class Packing(Generic[Run]):
         self._sets: dict[tuple[int, ...], _WeightSet] = {}
         self._unpacked: Run | None = None
         self._has_been_called = False
+        self._lock = threading.Lock()
 
     def current(self, args: Sequence[Any]) -> Run:
+        with self._lock:  # else one thread may store an engine that another has just found to be stale
+            return self._current(args)
+
+    def _current(self, args: Sequence[Any]) -> Run:
         key = tuple(map(id, map(args.__getitem__, self._places)))
         weights = self._sets.get(key) or self._add(key, args)
         weights.observe(args)
@@ -111,6 +138,7 @@ class Packing(Generic[Run]):
         sets[key] = _WeightSet(
             {place: args[place] for place in self._places}, patience, lambda _: sets.pop(key, None)
         )
-        _weight_sets.add(sets[key])
+        with _weight_sets_lock:
+            _weight_sets.add(sets[key])
         self._has_been_called = True
         return sets[key]

@@ -8,7 +8,7 @@ shares its memory here too.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ from torch import fx
 from tensorkiln.autodiff import pull_back
 from tensorkiln.base.errors import Error
 from tensorkiln.frontends.torch.importer import ASSERTIONS, SYMBOLIC, Importer
+from tensorkiln.frontends.torch.sizes import is_size
+from tensorkiln.frontends.torch.tensors import fills_its_storage
 from tensorkiln.ir.leaves import input
 
 MakePiece = Callable[[fx.GraphModule, Sequence[int]], Callable[..., Any]]  # also given its weights' places
@@ -50,7 +52,20 @@ def _refusals(module: fx.GraphModule) -> dict[fx.Node, Error]:
     importer = Importer(pull_back, input("seed", (), "int64"))
     inputs = module.graph.find_nodes(op="placeholder")
     importer.walk(module, [importer.stand_in(node.name, node.meta.get("val")) for node in inputs])
-    return importer.refusals
+    refusals = importer.refusals
+    for node in list(refusals):
+        if str(node.target).startswith("aten.as_strided"):
+            refusals = dict.fromkeys(_makers_of_gaps(node), refusals[node]) | refusals
+    return refusals
+
+
+def _makers_of_gaps(node: Any) -> Iterator[fx.Node]:
+    """The nodes that give `node`'s operand the gaps in its memory. An engine's result would have none."""
+    while node.all_input_nodes and (node := node.all_input_nodes[0]).op == "call_function":
+        example = node.meta.get("val")
+        if is_size(example) or (isinstance(example, torch.Tensor) and fills_its_storage(example)):
+            return
+        yield node
 
 
 def _is_free(node: fx.Node) -> bool:
@@ -60,6 +75,14 @@ def _is_free(node: fx.Node) -> bool:
         return target.is_view or str(target).startswith(("aten.sym_", "aten._local_scalar_dense"))
     is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
     return node.op == "get_attr" or (is_number and not isinstance(target, torch._ops.HigherOrderOperator))
+
+
+def _even_from(step: int) -> int:
+    return step + step % 2
+
+
+def _odd_from(step: int) -> int:
+    return step + 1 - step % 2
 
 
 class _Cut:
@@ -76,11 +99,11 @@ class _Cut:
                 self._in_pytorch.add(node)
             step = max((self.steps[each] for each in sources), default=0)
             if node not in self._in_pytorch:
-                step += 0 if _is_free(node) else 1 - step % 2
+                step = step if _is_free(node) else _odd_from(step)
             elif is_part or _is_free(node) or node.op == "placeholder":
-                step += step % 2
+                step = _even_from(step)
             else:
-                step = latest = max(latest, step + step % 2)
+                step = latest = max(latest, _even_from(step))
             self.steps[node] = step
         self.outside = self._needed_outside()
 

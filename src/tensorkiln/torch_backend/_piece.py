@@ -58,7 +58,7 @@ class Piece:
         for error in importer.refusals.values():
             raise error
         if importer.draws:
-            feeds[seed] = lambda args: torch.randint(2**62, ()).numpy()
+            feeds[seed] = lambda args: torch.randint(2**62, (), device="cpu").numpy()
         examples = [node.meta["val"] for node in self._module.graph.output_node().args[0]]  # type: ignore[union-attr]
         orders = list(map(memory_order, examples))
         outputs = {

@@ -132,13 +132,20 @@ class Importer:
         if target in numbers.FUNCTIONS:
             return self._as_expected(numbers.FUNCTIONS[target](*args), example)
         if target in control.CONVERTERS:
-            return self._as_expected(control.CONVERTERS[target](*args), example)
+            return self._as_expected(self._control(target, args), example)
         if (translate := find_converter(target)) is None:
             raise UnsupportedError(f"operator {target} is not supported")
         results = self._as_expected(self._translate(translate, node, args, kwargs), example)
         read = [user.args[1] for user in node.users if user.target is operator.getitem and user.users]
         if any(results[number] is None and example[number] is not None for number in read):
             raise UnsupportedError(f"only the first result of operator {target} is supported")
+        return results
+
+    def _control(self, target: Any, args: Sequence[Any]) -> list[Value]:
+        draws, results = self.draws, control.CONVERTERS[target](*args)
+        if target is torch.ops.higher_order.while_loop and self.draws > draws:
+            # A node has one seed a run, so every trip would draw the same numbers.
+            raise UnsupportedError("a loop that draws random numbers is not supported")
         return results
 
     def _translate(self, translate: Callable[..., Any], node: Any, args: Sequence[Any], kwargs: Any) -> Any:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 from torch.utils.dlpack import from_dlpack
 
 from tensorkiln.base import dtypes
@@ -59,6 +60,16 @@ def memory_order(example: torch.Tensor) -> list[int]:
     strides = [optimization_hint(stride, _ANY_SIZE) for stride in example.stride()]
     is_broadcast = 0 in strides
     return sorted(range(example.ndim), key=lambda axis: 0 if is_broadcast else -strides[axis])
+
+
+def fills_its_storage(example: torch.Tensor) -> bool:
+    """Whether it is known to have no gaps or repeats, and nothing before or after it."""
+    order = memory_order(example)
+    claims = [example.numel() * example.element_size() == example.untyped_storage().nbytes()]
+    for n, axis in enumerate(order):
+        if not statically_known_true(example.shape[axis] == 1):
+            claims.append(example.stride(axis) == math.prod(example.shape[inner] for inner in order[n + 1 :]))
+    return all(map(statically_known_true, claims))
 
 
 def inverse(axes: Sequence[int]) -> list[int]:

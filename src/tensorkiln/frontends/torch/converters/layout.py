@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.errors import UnsupportedError
 from tensorkiln.frontends.torch.converters.arguments import with_an_axis
 from tensorkiln.frontends.torch.registry import converts
-from tensorkiln.frontends.torch.tensors import inverse, memory_order
+from tensorkiln.frontends.torch.tensors import fills_its_storage, inverse, memory_order
 from tensorkiln.ir import Value
 from tensorkiln.ir.leaves import as_list
 from tensorkiln.ops._axes import along
@@ -162,15 +160,9 @@ def write_diagonal(x: Value, new: Value, offset: int, first: int, second: int) -
 
 def _as_stored(x: Value, traced: torch.Tensor) -> Value:
     """`x` with its axes in the order of PyTorch's memory, all of which it must fill."""
-    order, filled = memory_order(traced), traced.numel() * traced.element_size()
-    strides = [
-        traced.stride(axis) == math.prod(traced.shape[later] for later in order[n + 1 :])
-        for n, axis in enumerate(order)
-        if x.shape[axis] != 1
-    ]
-    if not all(map(statically_known_true, [filled == traced.untyped_storage().nbytes(), *strides])):
+    if not fills_its_storage(traced):
         raise UnsupportedError("strides into a tensor that doesn't fill its storage are not supported")
-    return ops.permute_dims(x, order)
+    return ops.permute_dims(x, memory_order(traced))
 
 
 def _addresses(shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Value:
