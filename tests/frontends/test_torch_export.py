@@ -103,6 +103,22 @@ def test_sizes_as_results_and_squeezed_axes_are_guarded_too(forward):
         engine(torch.ones(1, 3))
 
 
+def test_guards_on_starred_arguments():
+    def forward(self, *args):
+        return args[0] + (0 if args[0].shape[0] > args[1].shape[0] else 1)
+
+    x, y = torch.ones(5), torch.ones(3)
+    engine = tk.compile(exported(forward, x, y, dynamic=[({0: Dim.AUTO}, {0: Dim.AUTO})]))
+    assert engine(torch.ones(3), torch.ones(2)).tolist() == [1, 1, 1]
+    with pytest.raises(tk.Error, match="exported on the condition"):
+        engine(y, x)
+
+
+def test_a_failure_of_pytorchs_is_a_refusal():
+    with pytest.raises(tk.Error, match="can't decompose"):
+        tk.compile(exported(lambda self, x: x.t_() + 1, torch.ones(2, 3)))
+
+
 def test_numbers_at_the_edge_of_a_dtype():
     def forward(self, x, y):
         wrapped = [x + 300, x & -2, x == -1, x.masked_fill(x > 1, -1), torch.full_like(x, -1)]

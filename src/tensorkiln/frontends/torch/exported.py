@@ -41,8 +41,7 @@ def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
 
 
 def import_program(original: ExportedProgram, pull_back: PullBack) -> Graph:
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own code
-        program = original.run_decompositions(decompositions_for_export())
+    program = _decomposed(original)
     importer, specs = Importer(pull_back), program.graph_signature.input_specs
     places, given = _argument_places(original), []
     inputs: dict[str, Value] = {}  # by the placeholder's name
@@ -67,6 +66,15 @@ def import_program(original: ExportedProgram, pull_back: PullBack) -> Graph:
     if importer.refusals:
         raise _refusal(importer.refusals.values())
     return _graph(program, inputs, results)
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about PyTorch's own code
+            decomposed: ExportedProgram = program.run_decompositions(decompositions_for_export())
+    except Exception as error:  # it traces the program again, and lets out whatever that causes
+        raise UnsupportedError(f"PyTorch can't decompose the program: {error!r}") from error
+    return decomposed
 
 
 def _argument_places(program: ExportedProgram) -> Iterator[tuple[Any, ...]]:

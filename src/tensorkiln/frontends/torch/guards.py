@@ -6,6 +6,7 @@ import ast
 import functools
 import math
 import operator
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -61,6 +62,12 @@ def ranges(program: ExportedProgram, sizes: Sizes) -> Iterator[tuple[Condition, 
                 yield at_least(int(bounds.upper), size), complaint
 
 
+def _argument(arguments: Mapping[str, Any], source: str) -> Any:
+    """What is `L['args'][0]` to a guard is `L['args_0']` to the signature, if it was written `*args`."""
+    starred = re.sub(r"^L\['(\w+)'\]\[(\d+)\]", r"L['\1_\2']", source)
+    return arguments[source if source in arguments else starred]
+
+
 def guards(program: ExportedProgram, arguments: Mapping[str, Any]) -> Iterator[tuple[Condition, str]]:
     """PyTorch keeps these as Python source, such as `L['x'].size()[0] % 2 == 0`. It is read, never run."""
 
@@ -69,7 +76,7 @@ def guards(program: ExportedProgram, arguments: Mapping[str, Any]) -> Iterator[t
             case ast.Constant(value):
                 return value
             case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(axis))):
-                return arguments[ast.unparse(tensor)].shape[axis]
+                return _argument(arguments, ast.unparse(tensor)).shape[axis]
             case ast.UnaryOp(op, operand):
                 return FUNCTIONS[_SYNTAX[type(op)]](read(operand))
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
