@@ -23,6 +23,7 @@ test-gpu:
 bench: .venv/has-bench
 	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/python benchmarks/race.py
+	$(BIN)/python benchmarks/race.py model --engines tensorkiln,tensorkiln-torch,inductor
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/sizes.py
 
