@@ -18,7 +18,6 @@ from tensorkiln.base.errors import Error, FileError, ModelError, UnsupportedErro
 from tensorkiln.frontends.torch import guards
 from tensorkiln.frontends.torch.decompositions import decompositions_for_export
 from tensorkiln.frontends.torch.importer import SYMBOLIC, Importer
-from tensorkiln.frontends.torch.numbers import as_scalar
 from tensorkiln.frontends.torch.registry import PullBack
 from tensorkiln.frontends.torch.tensors import as_constant
 from tensorkiln.ir import Graph, Value
@@ -123,7 +122,7 @@ def _graph(program: ExportedProgram, inputs: Mapping[str, Value], results: Seque
                 "eval mode, or pass that tensor as an argument"
             )
     named = zip(_output_names(program.call_spec.out_spec, []), returned, strict=True)
-    outputs = {name: as_scalar(result) for name, result in named if result is not None}
+    outputs = {name: result for name, result in named if result is not None}
     if len(outputs) < sum(result is not None for result in returned):
         raise UnsupportedError(
             f"two of the program's outputs would have the same name, among {list(outputs)}"

@@ -57,4 +57,5 @@ def flash_attention_gradients(
     pull_back: PullBack,
 ) -> list[Value]:
     q, k, v = apart(q, k, v)
-    return pull_back(flash_attention(q, k, v, dropout, is_causal, mask, scale)[:1], [q, k, v], [gradient])
+    attended = attention(q, k, v, mask, dropout, is_causal, scale, q.shape[1] != k.shape[1])
+    return pull_back([attended], [q, k, v], [gradient])
