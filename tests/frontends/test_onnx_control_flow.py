@@ -131,6 +131,7 @@ def test_a_scan_swaps_its_state_and_stacks_backwards(width):
     ("operator", "gates", "attributes"),
     [
         ("RNN", 1, {"direction": "reverse", "activations": ["LeakyRelu"], "activation_alpha": [0.3]}),
+        ("RNN", 1, {"direction": "bidirectional", "activations": ["Relu", "Tanh"]}),
         ("GRU", 3, {"direction": "bidirectional"}),
         ("GRU", 3, {"linear_before_reset": 1, "clip": 0.7}),
         ("LSTM", 4, {"direction": "bidirectional"}),

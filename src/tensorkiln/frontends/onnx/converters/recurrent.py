@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tensorkiln import ops
@@ -34,16 +35,27 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> Iterator[Activation]:
+@dataclass
+class _Activation:
+    function: Callable[..., Value]
+    arguments: list[float]
+
+    def __call__(self, x: Value) -> Value:
+        return self.function(x, *self.arguments)
+
+
+def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> Iterator[_Activation]:
     remaining = iter(alphas), iter(betas)
     for name in names:
         function, defaults = choose("activations", name.lower(), _ACTIVATIONS)
         arguments = [next(values, default) for values, default in zip(remaining, defaults, strict=False)]
-        yield _with_arguments(function, arguments)
+        yield _Activation(function, arguments)
 
 
-def _with_arguments(function: Callable[..., Value], arguments: Sequence[float]) -> Activation:
-    return lambda x: function(x, *arguments)
+def _by_direction(first: _Activation, last: _Activation) -> Activation:
+    if first == last:
+        return first
+    return lambda x: ops.stack([first(x[0]), last(x[1])])
 
 
 def recurrent_layer(
@@ -84,26 +96,17 @@ def recurrent_layer(
     functions = list(
         _activations(activations or [*default_activations] * directions, activation_alpha, activation_beta)
     )
-    if len(functions) < len(default_activations) * directions:
-        raise ModelError(
-            f"there must be {len(default_activations) * directions} activations, not {len(functions)}"
-        )
-    results = []
-    for index, is_backward in enumerate(backward):
-        input_bias, bias = ops.split(b[index], [gates * hidden] * 2, 0)
-        cell_activations = functions[index * len(default_activations) :][: len(default_activations)]
-        parameters = CellParameters(
-            r[index].mT, bias, cell_activations, clip, None if peepholes is None else peepholes[index]
-        )
-        projected, first_state = x @ w[index].mT + input_bias, [state[index] for state in states]
-        results.append(scan_cell(cell, parameters, projected, first_state, lengths, reverse=is_backward))
-    output, *last = (cast(ops.stack(parts), dtype) for parts in zip(*results, strict=True))
+    if len(functions) < (count := len(default_activations)) * directions:
+        raise ModelError(f"there must be {count * directions} activations, not {len(functions)}")
+    input_bias, bias = ops.split(b[:, None], [gates * hidden] * 2, -1)
+    both = list(map(_by_direction, functions[:count], functions[count * (directions - 1) :]))
+    parameters = CellParameters(r.mT, bias, both, clip, None if peepholes is None else peepholes[:, None])
+    projected = [x @ w[index].mT + input_bias[index] for index in range(directions)]
+    outputs, last = scan_cell(cell, parameters, projected, states, backward, lengths)
+    results = [ops.stack(outputs, axis=1), *last]
     if layout:
-        return [
-            ops.permute_dims(output, (2, 1, 0, 3)),
-            *(ops.permute_dims(state, (1, 0, 2)) for state in last),
-        ]
-    return [ops.permute_dims(output, (1, 0, 2, 3)), *last]
+        results = [ops.moveaxis(result, -2, 0) for result in results]
+    return [cast(result, dtype) for result in results]
 
 
 def _or_zeros(x: Value | None, shape: tuple[Size, ...], dtype: dtypes.DType, role: str) -> Value:

@@ -39,23 +39,20 @@ def _layers(
     states = [widened(state) for state in ([initial] if isinstance(initial, Value) else initial)]
     count, last_states = len(weights) // (layers * directions), []
     for layer in range(layers):
-        outputs = []
-        for number in range(layer * directions, (layer + 1) * directions):
-            own = weights[number * count : (number + 1) * count]
-            of_input, of_state, *biases = map(reordered, own[: 4 if has_biases else 2])
-            biases = biases or [ops.zeros(of_input.shape[:1], dtype=x.dtype)] * 2
-            step = functools.partial(_projecting, cell, widened(own[-1])) if count % 2 else cell
-            output, *last = scan_cell(
-                step,
-                CellParameters(of_state.mT, biases[1], activations),
-                x @ of_input.mT + biases[0],
-                [state[number] for state in states],
-                reverse=number % directions == 1,
-            )
-            outputs.append(output)
-            last_states.append(last)
+        first, end = layer * directions, (layer + 1) * directions
+        kinds = [weights[first * count + kind : end * count : count] for kind in range(count)]
+        of_input, of_state, *biases = ([*map(reordered, kind)] for kind in kinds[: 4 if has_biases else 2])
+        biases = biases or [[ops.zeros(of_input[0].shape[:1], dtype=x.dtype)] * directions] * 2
+        outputs, last = scan_cell(
+            functools.partial(_projecting, cell, widened(ops.stack(kinds[-1]))) if count % 2 else cell,
+            CellParameters(ops.stack(of_state).mT, ops.stack(biases[1])[:, None], activations),
+            [x @ weight.mT + bias for weight, bias in zip(of_input, biases[0], strict=True)],
+            [state[first:end] for state in states],
+            [False, True][:directions],
+        )
         x = ops.concat(outputs, axis=-1)
-    return [ops.moveaxis(x, 0, 1) if batch_is_first else x, *map(ops.stack, zip(*last_states, strict=True))]
+        last_states.append(last)
+    return [ops.moveaxis(x, 0, 1) if batch_is_first else x, *map(ops.concat, zip(*last_states, strict=True))]
 
 
 def _projecting(
