@@ -192,3 +192,18 @@ def test_a_grid_exactly_on_pixels_and_edges_gets_eager_modes_slopes(padding, ali
         return F.grid_sample(x, grid, "bilinear", padding, align_corners)
 
     assert_close(gradients(strictly(sample), x, grid), gradients(sample, x, grid), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["sum", "weighted", "mean", "max"])
+@pytest.mark.parametrize(
+    "options", [{}, {"padding_idx": 2, "include_last_offset": True}], ids=["plain", "padded"]
+)
+def test_an_embedding_bags_gradients(mode, options):
+    indices, starts = torch.tensor([1, 2, 4, 4, 3, 2, 0, 5, 1]), torch.tensor([0, 0, 4, 5, 6, 9])
+
+    def bag(table, weights):
+        more = {"mode": "sum", "per_sample_weights": weights} if mode == "weighted" else {"mode": mode}
+        return F.embedding_bag(indices, table, starts, **more, **options) + weights[0]
+
+    operands = torch.randint(3, (6, 7)).float(), torch.randn(9)  # whole numbers, so that maxima tie
+    assert_close(gradients(strictly(bag, dynamic=bool(options)), *operands), gradients(bag, *operands))

@@ -1,4 +1,5 @@
-"""The decompositions that only `torch.compile` needs: optimisers' operators on lists, and dropout."""
+"""The decompositions that only `torch.compile` needs: optimisers' operators on lists, dropout, and the
+gradients of embedding bags."""
 
 from __future__ import annotations
 
@@ -69,9 +70,66 @@ def _dropout(x: torch.Tensor, rate: float, is_training: bool | None) -> Any:
     return x * kept * (0.0 if rate == 1 else 1 / (1 - rate)), kept
 
 
+def _bags(indices: torch.Tensor, starts: torch.Tensor, count: int, padding: int) -> torch.Tensor:
+    """Each index's bag. Padding, and whatever follows the last of `count` bags, goes to a spare one."""
+    places = torch.arange(indices.shape[0], device=indices.device)
+    return torch.where(indices == padding, count, torch.searchsorted(starts, places, right=True) - 1)
+
+
+def _with_spare_row(x: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.pad(x, (0, 0, 0, 1))
+
+
+def _bag_table_gradient(
+    gradient: torch.Tensor,
+    indices: torch.Tensor,
+    starts: torch.Tensor,
+    unused_bags: torch.Tensor,
+    unused_counts: torch.Tensor,
+    maxima: torch.Tensor,
+    rows: int,
+    scales_gradients: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: torch.Tensor | None,
+    padding: int = -1,
+) -> Any:
+    """The bags are worked out again, since PyTorch's own kernels fill in those results only sometimes."""
+    if is_sparse or scales_gradients:
+        return NotImplemented
+    bags, table = (
+        _bags(indices, starts, gradient.shape[0], padding),
+        gradient.new_zeros(rows, gradient.shape[1]),
+    )
+    counts = bags.new_zeros(gradient.shape[0] + 1).index_add(0, bags, torch.ones_like(bags))[:-1, None]
+    if mode == 2:
+        return table.scatter_add(0, maxima.long(), torch.where(counts > 0, gradient, 0))
+    shares = _with_spare_row(gradient / counts.clamp(min=1) if mode == 1 else gradient)[bags]
+    if weights is not None:
+        shares = shares * torch.where(bags < gradient.shape[0], weights, 0)[:, None]
+    return table.index_add(0, indices, shares)
+
+
+def _bag_weights_gradient(
+    gradient: torch.Tensor,
+    table: torch.Tensor,
+    indices: torch.Tensor,
+    starts: torch.Tensor,
+    unused_bags: torch.Tensor,
+    mode: int,
+    padding: int = -1,
+) -> torch.Tensor:
+    bags = _bags(indices, starts, gradient.shape[0], padding)
+    return torch.where(bags < gradient.shape[0], (_with_spare_row(gradient)[bags] * table[indices]).sum(1), 0)
+
+
 @functools.cache
 def decompositions_for_compile() -> Table:
-    table: Table = {torch.ops.aten.native_dropout.default: _dropout}
+    table: Table = {
+        torch.ops.aten.native_dropout.default: _dropout,
+        torch.ops.aten._embedding_bag_backward.default: _bag_table_gradient,
+        torch.ops.aten._embedding_bag_per_sample_weights_backward.default: _bag_weights_gradient,
+    }
     for name, function in _FOR_EACH.items():
         packet = getattr(torch.ops.aten, f"_foreach_{name}")
         overloads = (getattr(packet, overload) for overload in packet.overloads())

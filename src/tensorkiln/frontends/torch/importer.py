@@ -137,7 +137,7 @@ class Importer:
         results = self._as_expected(self._translate(translate, node, args, kwargs), example)
         read = [user.args[1] for user in node.users if user.target is operator.getitem and user.users]
         if any(results[number] is None and example[number] is not None for number in read):
-            raise UnsupportedError(f"only the first result of operator {target} is supported")
+            raise UnsupportedError(f"not all the results of operator {target} are supported")
         return results
 
     def _control(self, target: Any, args: Sequence[Any]) -> list[Value]:

@@ -185,7 +185,7 @@ def embedding_bag(
     has_last_end: bool,
     padding: int,
 ) -> list[Value | None]:
-    """`mode` is 0 for sums, 1 for means and 2 for maxima. The other results serve only its gradient."""
+    """`mode` is 0 for sums, 1 for means and 2 for maxima. The last result says which rows held the maxima."""
     rows = widened(embedding(table, indices))
     rows = rows if weights is None else rows * weights[:, None]
     ends = ops.concat([cast(starts, dtypes.int64), ops.size_value(indices.shape[0])[None]])[1:]
@@ -198,4 +198,10 @@ def embedding_bag(
     first = ops.full((spare + 1, table.shape[1]), -math.inf if mode == 2 else 0, dtype=rows.dtype)
     pooled = ops.index_put(first, [bags], rows, combine="max" if mode == 2 else "sum")
     pooled = pooled / cast(counts, rows.dtype) if mode == 1 else pooled
-    return [ops.where(counts > 0, pooled, 0)[:-1], None, None, None]
+    result = ops.where(counts > 0, pooled, 0)[:-1]
+    if mode != 2:
+        return [result, None, None, None]
+    end, is_maximum = ops.size_value(indices.shape[0]), ops.equal(rows, pooled[bags]) | ops.isnan(rows)
+    places = ops.where(is_maximum, ops.iota(indices.shape[0])[:, None], end)
+    firsts = ops.index_put(ops.broadcast_to(end, pooled.shape), [bags], places, combine="min")
+    return [result, None, None, ops.pad(indices, (0, 1))[firsts[:-1]]]
