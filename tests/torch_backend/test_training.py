@@ -207,3 +207,32 @@ def test_an_embedding_bags_gradients(mode, options):
 
     operands = torch.randint(3, (6, 7)).float(), torch.randn(9)  # whole numbers, so that maxima tie
     assert_close(gradients(strictly(bag, dynamic=bool(options)), *operands), gradients(bag, *operands))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("image", "filters", "options"),
+    [
+        ((3, 5, 90), (7, 5, 5), {"padding": 3, "dilation": 2}),
+        ((2, 6, 9, 40), (8, 6, 3, 2), {"padding": (1, 0), "stride": (2, 1)}),
+        ((3, 6, 12, 14), (4, 3, 3, 3), {"padding": 1, "stride": 2, "groups": 2}),
+        ((1, 4, 12, 12), (5, 4, 1, 1), {"stride": 2}),
+        ((2, 3, 23, 23), (5, 3, 4, 4), {"stride": 4, "padding": 1}),
+        ((2, 2, 5, 6, 7), (3, 2, 3, 3, 3), {"padding": 1}),
+    ],
+)
+def test_a_filters_gradient_over_a_small_batch(image, filters, options, dynamic):
+    def convolve(x, weight):
+        return (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3](x, weight, **options)
+
+    x, weight = torch.randn(image), torch.randn(filters)
+    actual = gradients(
+        strictly(lambda x, weight: convolve(x, weight.reshape(filters)), dynamic=dynamic), x, weight
+    )
+    assert_close(actual, gradients(convolve, x, weight), rtol=1e-4, atol=1e-4)
+
+
+def test_a_stride_that_changes_between_calls():
+    x, weight, convolve = torch.randn(2, 3, 20), torch.randn(4, 3, 3), strictly(F.conv1d)
+    for stride in (1, 2, 3, 2):
+        assert_close(convolve(x, weight, stride=stride), F.conv1d(x, weight, stride=stride))

@@ -9,7 +9,7 @@ from tensorkiln.ir import Node
 from tensorkiln.ops.defining import cast, widened
 from tensorkiln.ops.nn import spans_of
 from tensorkiln.ops.shapes import Span, reshaped, sliced
-from tensorkiln.symbolic import maximum, product
+from tensorkiln.symbolic import maximum, product, provably
 
 
 @gradient_of(ops.matmul)
@@ -54,6 +54,9 @@ def _conv(node: Node, g: Node, operand_index: int) -> Node:
     needed = [
         (before, maximum(after - rest, 0)) for (before, after), rest in zip(padding, unused, strict=True)
     ]
+    for axis, ((_, after), rest) in enumerate(zip(padding, unused, strict=True), 1):
+        if provably(rest > after) and provably(x.shape[axis] > rest - after):  # or it would add taps
+            swapped = sliced(swapped, {axis: Span(0, x.shape[axis] - (rest - after))})
     taps = ops.conv_channels_last(swapped, ops.moveaxis(g, 0, -2), dilations, needed, strides, groups)
     return sliced(
         ops.moveaxis(taps, 0, -2), {axis: Span(0, size) for axis, size in enumerate(weight.shape[:-2])}

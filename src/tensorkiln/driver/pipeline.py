@@ -35,7 +35,12 @@ from tensorkiln.schedule.products.blocks import block_products
 from tensorkiln.schedule.products.halves import half_products
 from tensorkiln.schedule.products.integers import integer_products, multiply_signed_bytes
 from tensorkiln.schedule.products.packing import pack_in_each_run
-from tensorkiln.schedule.products.thin import split_long_depth, spread_taps_over_columns, sum_for_one_row
+from tensorkiln.schedule.products.thin import (
+    run_along_lines,
+    split_long_depth,
+    spread_taps_over_columns,
+    sum_for_one_row,
+)
 from tensorkiln.schedule.products.winograd import winograd_convolutions
 from tensorkiln.schedule.spreading import scan_in_pieces, sort_updates
 from tensorkiln.schedule.trees import walk_by_gathers
@@ -85,13 +90,14 @@ def legalizing_rules(target: Target) -> list[Rule]:
         decode_at_run_time,
         integer_products(target),
         block_products(target),
-        pad_few_channels,
         sum_for_one_row,
         half_products(target),
         split_long_depth,
         pack_in_each_run(target),
         spread_taps_over_columns,
         winograd_convolutions(target),
+        run_along_lines,
+        pad_few_channels,
         scatter_in_float32,
         select_without_sorting,
     ]

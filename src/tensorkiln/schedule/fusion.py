@@ -335,6 +335,8 @@ class Fusion:
                 self._store(selection[1], _A_PRODUCT_OPERAND)  # the kernel reads the chosen matrices in place
                 self._inlined[operand] = self._inlined[selection[1]]
                 continue
+            if operand.op is sliding_windows:  # they overlap, so a copy of them would be larger
+                self._store(operand.args[0], _A_PRODUCT_OPERAND)
             axes = axes_for(operand.shape, "i")
             source, index = operand, index_of(axes)
             while not self.is_in_memory(source) and Trait.VIEW in source.op.traits:

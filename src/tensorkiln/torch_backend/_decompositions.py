@@ -1,5 +1,5 @@
-"""The decompositions that only `torch.compile` needs: optimisers' operators on lists, dropout, and the
-gradients of embedding bags."""
+"""The decompositions that only `torch.compile` needs: optimisers' operators on lists, dropout, the
+gradients of embedding bags, and guards on convolutions."""
 
 from __future__ import annotations
 
@@ -70,6 +70,14 @@ def _dropout(x: torch.Tensor, rate: float, is_training: bool | None) -> Any:
     return x * kept * (0.0 if rate == 1 else 1 / (1 - rate)), kept
 
 
+def _fix_convolutions_steps(*arguments: Any) -> Any:
+    """It only leaves guards. Dynamo may make any integer symbolic, but our kernels' steps are constants."""
+    *_, strides, _, dilations, _, _, groups = arguments
+    for step in (*strides, *dilations, groups):
+        int(step)
+    return NotImplemented
+
+
 def _bags(indices: torch.Tensor, starts: torch.Tensor, count: int, padding: int) -> torch.Tensor:
     """Each index's bag. Padding, and whatever follows the last of `count` bags, goes to a spare one."""
     places = torch.arange(indices.shape[0], device=indices.device)
@@ -126,6 +134,7 @@ def _bag_weights_gradient(
 @functools.cache
 def decompositions_for_compile() -> Table:
     table: Table = {
+        torch.ops.aten.convolution.default: _fix_convolutions_steps,
         torch.ops.aten.native_dropout.default: _dropout,
         torch.ops.aten._embedding_bag_backward.default: _bag_table_gradient,
         torch.ops.aten._embedding_bag_per_sample_weights_backward.default: _bag_weights_gradient,

@@ -9,7 +9,7 @@ from tensorkiln.base import dtypes
 from tensorkiln.ir import Node
 from tensorkiln.ir.rewrite import rule
 from tensorkiln.ops.defining import with_size
-from tensorkiln.ops.primitives import in_groups
+from tensorkiln.ops.primitives import in_groups, sliding_windows
 from tensorkiln.schedule.statics import is_static
 from tensorkiln.schedule.weights import selection_of
 from tensorkiln.symbolic import product, provably
@@ -18,6 +18,8 @@ _FEW_OUTPUTS = 4
 _MANY_INPUTS = 16
 _MOST_TAPS = 16
 _SMALL_RESULT = 128 * 128  # elements
+_LONG_RUN = 32  # elements, over which a microkernel's cost of starting no longer shows
+_MOST_COPIES = 5
 _PIECE, _FEWEST_PIECES = 2048, 4
 
 
@@ -58,6 +60,42 @@ def spread_taps_over_columns(node: Node) -> Node | None:
     return functools.reduce(
         ops.add, (ops.strided_slice(spread, at, (1,) * node.ndim, node.shape) for at in starts)
     )
+
+
+@rule(on=ops.conv_channels_last)
+def run_along_lines(node: Node) -> Node | None:
+    """In a filter's gradient the window is an image and the channels are the batch, which may be short.
+
+    So the window's last axis joins the channels, and the microkernel runs along whole lines.
+    """
+    (x, image), attrs, axis = node.args, node.attrs, node.ndim - 2
+    *lines, width, batch, outputs = image.shape
+    count, groups = node.shape[axis], attrs["groups"]
+    stride, dilation = attrs["strides"][-1], attrs["dilations"][-1]
+    if is_static(image) or node.dtype not in (dtypes.float32, dtypes.float64) or image.op is in_groups:
+        return None
+    if not isinstance(count, int) or provably(width <= max(count, 1)) or provably(batch >= _LONG_RUN):
+        return None
+    if batch == 1 and (groups > 1 or dilation == 1):  # it runs along lines as it is
+        return None
+    is_in_place = groups == dilation == 1 and not provably(width < _LONG_RUN)
+    is_fair = provably(batch >= _LONG_RUN // 2) and provably(x.shape[0] >= _MANY_INPUTS)
+    if not is_in_place and (is_fair or count > _MOST_COPIES * dilation):
+        return None
+    padded = ops.constant_pad(x, [(0, 0), *attrs["padding"], (0, 0)])
+    strides, dilations = (*attrs["strides"][:-1], 1), (*attrs["dilations"][:-1], 1)
+    if is_in_place:  # the batch becomes the first axis of the window
+        windows = sliding_windows(ops.moveaxis(padded, -1, 1), axis + 1, count, width, stride, dilation)
+        filters, strides, dilations = (
+            ops.moveaxis(image, -2, 0)[..., None, :, :],
+            (1, *strides),
+            (1, *dilations),
+        )
+    else:  # a copy for each position of the window
+        windows = ops.flatten(sliding_windows(padded, axis, count, width, stride, dilation).mT, -2)
+        filters = ops.reshape(ops.moveaxis(image, -2, -3), (*lines, 1, batch * width, outputs))
+    result = ops.conv_channels_last(windows, filters, strides, [(0, 0)] * len(strides), dilations, groups)
+    return ops.reshape(result, node.shape)
 
 
 @rule(on=ops.matmul)
