@@ -70,7 +70,12 @@ def _depthwise_weight(node: Node, g: Node) -> Node:
     slides = dict(enumerate(map(Slide, x.shape[1:-1], node.shape[1:-1], weight.shape[:-2], *geometry), 1))
     patches, taps = ops.expand_dims(window_contents(widened(x), slides), -1), tap_axes(slides)
     g = ops.expand_dims(reshaped(widened(g), (*g.shape[:-1], groups, weight.shape[-1] // groups)), taps)
-    return reshaped(ops.reduce(patches * g, "sum", [0, *(axis - 1 for axis in taps)]), weight.shape)
+    # Each line is summed first, or each image if lines are short, so that all taps find it in the cache.
+    summed = [0, *(axis - 1 for axis in taps)]
+    split = 1 if provably(node.shape[-2] < product(weight.shape[:-2])) else len(taps)
+    lines = ops.moveaxis(patches * g, summed, range(len(summed)))
+    partial = ops.reduce(lines, "sum", range(split, len(summed)))
+    return reshaped(ops.reduce(partial, "sum", range(split)), weight.shape)
 
 
 @gradient_of(ops.cholesky)

@@ -20,6 +20,7 @@ from tensorkiln.frontends.torch.importer import ASSERTIONS, SYMBOLIC, Importer
 from tensorkiln.frontends.torch.sizes import is_size
 from tensorkiln.frontends.torch.tensors import fills_its_storage
 from tensorkiln.ir.leaves import input
+from tensorkiln.torch_backend._saving import prefer_channels_last
 from tensorkiln.torch_backend._segments import segments_of
 
 MakePiece = Callable[[fx.GraphModule, Sequence[int]], Callable[..., Any]]  # also given its weights' positions
@@ -46,6 +47,9 @@ def partition(
             )  # as one that writes is
             fall_back(str(node.args[0] if is_wrapped else node.target), error)
     parts = _Partition(module, refusals.keys(), segments_of(module.graph, _is_free) if is_backward else {})
+    if module.graph.find_nodes(op="call_function", target=torch.ops.aten.convolution_backward.default):
+        for node in filter(parts.is_between_engines, module.graph.nodes):
+            prefer_channels_last(node)
     outer, copies = fx.Graph(), dict[fx.Node, fx.Node]()
     for step in sorted({parts.steps[node] for node in parts.outside}):
         nodes = [node for node in module.graph.nodes if parts.steps[node] == step and node in parts.outside]
@@ -165,6 +169,9 @@ class _Partition:
 
     def is_in_engine(self, node: fx.Node) -> bool:
         return node not in self._in_pytorch and not _is_free(node)
+
+    def is_between_engines(self, node: fx.Node) -> bool:
+        return node in self.outside and all(map(self.is_in_engine, [node, *node.users]))
 
     def _needed_outside(self) -> set[fx.Node]:
         """The nodes whose values the Python function holds. An engine's step is known once later ones are."""

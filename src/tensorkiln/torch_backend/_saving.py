@@ -39,18 +39,23 @@ def split_joint_graph(joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: in
     outputs: Any = forward.graph.output_node().args[0]
     received = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     for made in set(outputs[num_fwd_outputs:]) - set(outputs[:num_fwd_outputs]):
-        example, twin = made.meta.get("val"), received.get(made.name)
-        if twin is None or not isinstance(example, torch.Tensor) or example.ndim not in _FORMATS:
-            continue
-        if not example.is_contiguous():
-            continue
-        maker = made.args[0] if made.target is operator.getitem else made
-        if maker.target not in _ALIASES and all(map(_ignores_strides, [maker, *made.users, *twin.users])):
-            with example.fake_mode:  # type: ignore[attr-defined]
-                channels_last = torch.empty_like(example, memory_format=_FORMATS[example.ndim])
-            for node in (made, twin):
-                node.meta = node.meta | {"val": channels_last, _WAS_CONTIGUOUS: True}
+        if (twin := received.get(made.name)) is not None:
+            prefer_channels_last(made, twin)
     return forward, backward
+
+
+def prefer_channels_last(made: Any, *twins: fx.Node) -> None:
+    """Lay out an image that only engines write and read. `twins` stand for it in other graphs."""
+    example = made.meta.get("val")
+    if not isinstance(example, torch.Tensor) or example.ndim not in _FORMATS or not example.is_contiguous():
+        return
+    maker = made.args[0] if made.target is operator.getitem else made
+    users = [user for node in (made, *twins) for user in node.users]
+    if maker.target not in _ALIASES and all(map(_ignores_strides, [maker, *users])):
+        with example.fake_mode:  # type: ignore[attr-defined]
+            channels_last = torch.empty_like(example, memory_format=_FORMATS[example.ndim])
+        for node in (made, *twins):
+            node.meta = node.meta | {"val": channels_last, _WAS_CONTIGUOUS: True}
 
 
 def as_traced(node: fx.Node, argument: Any) -> Any:
