@@ -61,6 +61,12 @@ def test_a_linear_layer(rows, depth, columns):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_large_linear_layer_of_halves(dtype):
+    x, weight = torch.randn(520, 300).to(dtype), (torch.randn(384, 300) / 20).to(dtype)
+    assert_close(strictly(F.linear)(x, weight), F.linear(x.double(), weight.double()).to(dtype))
+
+
 def test_an_image_classifier_and_its_statistics():
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Conv2d(8, 5, 4)
     model = nn.Sequential(*layers, nn.Flatten())

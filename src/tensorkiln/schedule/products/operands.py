@@ -17,7 +17,7 @@ from tensorkiln.schedule import elements
 from tensorkiln.schedule.buffers import Memory
 from tensorkiln.schedule.elements import Elements, Guard
 from tensorkiln.schedule.index_maps import Index, broadcast_index, index_of, source_index
-from tensorkiln.schedule.products.packing import encoded, in_panels, packing_for
+from tensorkiln.schedule.products.packing import encoded, in_panels, packing_for, plain_packing
 from tensorkiln.schedule.weights import unwidened
 from tensorkiln.symbolic import Size, flatten, product
 
@@ -86,7 +86,7 @@ class Operands:
     def load_panels(self, panels: Node, depth: Size, column: Size) -> Scalar:
         """From panels that an earlier kernel has written."""
         count, length, width = panels.shape
-        self.packing = packing_for(panels, panels.dtype, count * width, length, self._target)[0]
+        self.packing = plain_packing(panels.dtype, count * width, length, self._target)
         return self.load(panels, (column // width, depth, column % width))
 
     def load_packed(

@@ -45,12 +45,18 @@ def pack_in_each_run(target: Target) -> Rule:
             columns := rhs.shape[1], int
         ):
             return None
-        width = plain_microkernel(target, node.dtype).tile(target, columns, rhs.shape[0]).columns
+        width = plain_packing(node.dtype, columns, rhs.shape[0], target).tile.columns
         if columns % width or not provably(product(rhs.shape) >= _LARGE_OPERAND):
             return None
         return ops.matmul(lhs, from_panels(in_panels(rhs, 0, width)))
 
     return pack_once_for_many_rows
+
+
+def plain_packing(dtype: DType, columns: Size, depth: Size, target: Target) -> Packing:
+    """Panels that hold the operand in the dtype of the sums."""
+    microkernel = plain_microkernel(target, dtype)
+    return Packing(microkernel, microkernel.tile(target, columns, depth))
 
 
 def packing_for(
