@@ -71,7 +71,7 @@ def image_layer(draw, width):
 def case(draw):
     if draw.random() < 0.5:
         width, make = draw.choice(WIDTHS), token_layer
-        x = torch.randn(draw.choice([(1, 1100), (4, 256), (3, 301), (40, 17), (2, 2)]) + (width,))
+        x = torch.randn(*draw.choice([(1, 1100), (4, 256), (3, 301), (40, 17), (2, 2)]), width)
     else:
         width, make = draw.choice((1, 3, 16, 32, 64)), image_layer
         batch, *sizes = draw.choice([(1, 56, 56), (4, 40, 33), (16, 24, 24), (33, 12, 14)])
