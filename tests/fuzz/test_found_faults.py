@@ -37,3 +37,16 @@ def test_a_single_boolean_is_loaded_and_stored(target):
 def test_work_that_the_result_turns_out_to_ignore(work, target):
     engine = tk.compile(graph_of(lambda x: ops.pow(work(x), 0.0), (2, "n", 40)), target=target)
     assert (engine(noise(2, 9, 40)) == 1).all()
+
+
+@pytest.mark.parametrize("filters", [1, 20])
+@pytest.mark.parametrize("space", [(17,), (9, 11)])
+def test_an_integer_convolution_of_a_single_channel(space, filters, target):
+    draw, rank = np.random.default_rng(0).integers, len(space)
+    x, weight = draw(-128, 128, (2, 1, *space), np.int8), draw(-128, 128, (filters, 1, *[3] * rank), np.int8)
+    model = parse(f"""(int8{list(x.shape)} x, int8{list(weight.shape)} w) => (int32{[2, filters, *space]} y)
+        <int8 zero = {{4}}> {{ y = ConvInteger<pads = {[1] * 2 * rank}>(x, w, zero) }}""")
+    padded = np.pad(x.astype(np.int32) - 4, [(0, 0), (0, 0), *[(1, 1)] * rank])[:, 0]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, [3] * rank, tuple(range(1, 1 + rank)))
+    wanted = np.moveaxis(windows.reshape(2, *space, -1) @ weight.reshape(filters, -1).T, -1, 1)
+    assert np.array_equal(tk.compile(model, target=target, constants={"w": weight})(x), wanted)

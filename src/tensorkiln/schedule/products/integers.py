@@ -100,8 +100,8 @@ def _multiply_in_groups(node: Node, target: Target) -> Node | Declined | None:
     if node.op not in (ops.matmul, ops.conv_channels_last) or node.dtype != dtypes.int32:
         return None
     (x, weight), depth, groups = node.args, node.args[1].shape[-2], node.attrs.get("groups", 1)
-    is_depthwise = node.op is ops.conv_channels_last and depth == 1
-    if weight.op is in_groups or 0 in weight.shape or (depth == 1 and not is_depthwise):
+    is_depthwise = depth == 1 and groups > 1
+    if weight.op is in_groups or 0 in weight.shape or (depth == 1 and node.op is ops.matmul):
         return None
     if not is_static(weight):
         return "its right operand is not a constant"
