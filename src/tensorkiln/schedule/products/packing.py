@@ -70,9 +70,9 @@ def packing_for(
     if weight.op is in_groups:
         microkernel = find_microkernel(target, lhs, weight.args[0].dtype, weight.dtype)
         return Packing(microkernel, microkernel.tile(target, columns, depth)), weight.args
-    microkernel = plain_microkernel(target, weight.dtype)
+    plain = plain_packing(weight.dtype, columns, depth, target)
     encoding, parts = _encoding_of(unwidened(weight))
-    return Packing(microkernel, microkernel.tile(target, columns, depth), encoding), parts
+    return Packing(plain.microkernel, plain.tile, encoding), parts
 
 
 def _encoding_of(weight: Node) -> tuple[Encoding | None, Sequence[Node]]:

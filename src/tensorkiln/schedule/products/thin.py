@@ -72,7 +72,7 @@ def run_along_lines(node: Node) -> Node | None:
     *lines, width, batch, outputs = image.shape
     count, groups = node.shape[axis], attrs["groups"]
     stride, dilation = attrs["strides"][-1], attrs["dilations"][-1]
-    if is_static(image) or node.dtype not in (dtypes.float32, dtypes.float64) or image.op is in_groups:
+    if is_static(image) or node.dtype not in (dtypes.float32, dtypes.float64):
         return None
     if not isinstance(count, int) or provably(width <= max(count, 1)) or provably(batch >= _LONG_RUN):
         return None
